@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+
+#include "core/function_ref.h"
+#include "core/graph.h"
+
+namespace assay {
+
+/// Where the parts of a Loop node lie.
+///
+///   node inputs:  trip_count (i64[]), condition (bool[]), carried..., sliced..., invariant...
+///   body inputs:  iteration (i64[]), carried..., slices..., invariant...
+///   body outputs: condition (bool[]), carried..., scans...
+///   node outputs: carried..., scans...
+struct LoopLayout {
+  explicit LoopLayout(const Node& loop);
+  LoopLayout(const Attributes& attrs, const Graph& body);
+
+  /// Positions among the body's inputs. Add one for the node's input that feeds it.
+  int carried_input(int i) const { return 1 + i; }
+  int slice_input(int i) const { return 1 + carried + i; }
+  int invariant_input(int i) const { return 1 + carried + sliced + i; }
+  /// Positions among the body's outputs. Subtract one for the node's output.
+  int carried_output(int i) const { return 1 + i; }
+  int scan_output(int i) const { return 1 + carried + i; }
+
+  int carried, sliced, invariant, scans;
+};
+
+/// Whether a Loop always runs exactly `trip_count` times (or not at all, if that is negative).
+bool is_counted(const Node& loop);
+
+/// What a scan output is after no trips: the shape of one step with unknown lengths as 0, behind a 0.
+Tensor empty_scan(const Type& step);
+
+/// Runs a Loop one iteration after another; `body` maps the body's inputs to its outputs, which must own their
+/// elements or be among its inputs. Fails after `max_trips` iterations.
+std::vector<Tensor> run_loop(const Node& loop, std::span<const Tensor> inputs, int64_t max_trips,
+                             FunctionRef<std::vector<Tensor>(std::span<const Tensor>)> body);
+
+}  // namespace assay

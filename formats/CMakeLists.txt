@@ -1,0 +1,10 @@
+assay_layer(formats)
+
+file(GLOB_RECURSE protos CONFIGURE_DEPENDS *.proto)
+if(protos)
+  protobuf_generate(TARGET assay_formats PROTOS ${protos} APPEND_PATH)
+endif()
+target_include_directories(assay_formats SYSTEM PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>")
+target_link_libraries(assay_formats PUBLIC assay_core
+                      PRIVATE PkgConfig::hdf5 PkgConfig::xxhash PkgConfig::zip PkgConfig::zlib protobuf::libprotobuf
+                              pugixml::pugixml)

@@ -1,0 +1,135 @@
+#include "formats/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace assay {
+namespace fs = std::filesystem;
+namespace {
+
+[[noreturn]] void fail_with_errno(std::string_view action, const fs::path& path) {
+  fail("cannot {} {}: {}", action, path.string(), std::strerror(errno));
+}
+
+bool is_below(const fs::path& path, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+}
+
+}  // namespace
+
+std::shared_ptr<const MappedFile> MappedFile::open(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) fail_with_errno("read", path);
+  if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", path.string());
+
+  const auto size = static_cast<size_t>(status.st_size);
+  void* address = nullptr;
+  if (size > 0) {
+    const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) fail_with_errno("read", path);
+    address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    close(descriptor);
+    if (address == MAP_FAILED) fail_with_errno("map", path);
+  }
+  std::shared_ptr<const MappedFile> file(new MappedFile(path, {static_cast<const char*>(address), size}));
+  if (file->contents().starts_with("version https://git-lfs")) {
+    fail("{} is a Git LFS pointer, not the file itself: run `git lfs pull`", path.string());
+  }
+  return file;
+}
+
+MappedFile::~MappedFile() {
+  if (!contents_.empty()) munmap(const_cast<char*>(contents_.data()), contents_.size());
+}
+
+std::string_view MappedFile::range(uint64_t offset, uint64_t size) const {
+  if (offset > contents_.size() || size > contents_.size() - offset) {
+    fail("{} has {} bytes, too few for {} bytes at offset {}: is it truncated?", path_.string(), contents_.size(), size,
+         offset);
+  }
+  return contents_.substr(offset, size);
+}
+
+fs::path companion_file(const fs::path& model, const fs::path& location) {
+  const fs::path relative = location.lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+    fail("'{}' lies outside the model's folder, so it is not read", location.string());
+  }
+  const fs::path folder = fs::absolute(model).parent_path();
+  const fs::path resolved_folder = fs::weakly_canonical(fs::absolute(model)).parent_path();
+  fs::path file = model.parent_path() / relative;
+  std::error_code error;
+  if (!fs::exists(file, error) && fs::exists(resolved_folder / relative, error)) file = resolved_folder / relative;
+
+  const fs::path resolved = fs::canonical(file, error);
+  if (error) fail("cannot read {}: {}", file.string(), error.message());
+  if (!is_below(resolved, fs::canonical(folder)) && !is_below(resolved, resolved_folder)) {
+    fail("'{}' is a link that leads outside the model's folder, so it is not read", location.string());
+  }
+  return file;
+}
+
+void write_file(const fs::path& path, std::span<const std::string_view> pieces) {
+  std::FILE* file = std::fopen(path.c_str(), "wbe");
+  if (file == nullptr) fail_with_errno("write", path);
+  const bool written = std::all_of(pieces.begin(), pieces.end(), [&](std::string_view piece) {
+    return piece.empty() || std::fwrite(piece.data(), piece.size(), 1, file) == 1;
+  });
+  if (std::fclose(file) != 0 || !written) fail_with_errno("write", path);
+}
+
+StagedOutput::StagedOutput(const fs::path& target, std::vector<fs::path> inputs)
+    : target_(target.has_filename() ? target : target.parent_path()), inputs_(std::move(inputs)) {
+  refuse_input(target_);
+  std::error_code ignored;
+  if (const fs::file_status status = fs::status(target_, ignored); fs::is_other(status)) {
+    fail("cannot write {}: it is not a regular file", target_.string());
+  }
+  std::string folder = (target_.parent_path() / ".assay-XXXXXX").string();
+  if (mkdtemp(folder.data()) == nullptr) fail_with_errno("write", target_);
+  folder_ = folder;
+}
+
+StagedOutput::~StagedOutput() {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+void StagedOutput::refuse_input(const fs::path& destination) const {
+  std::error_code ignored;
+  for (const fs::path& input : inputs_) {
+    if (fs::equivalent(destination, input, ignored)) {
+      fail("the output {} is also an input: choose another name", destination.string());
+    }
+  }
+}
+
+void StagedOutput::commit() {
+  std::vector<fs::path> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    if (entry.path() != path()) names.push_back(entry.path().filename());
+  }
+  names.push_back(target_.filename());
+  for (const fs::path& name : names) refuse_input(target_.parent_path() / name);
+  for (const fs::path& name : names) {
+    const fs::path destination = target_.parent_path() / name;
+    if (std::rename((folder_ / name).c_str(), destination.c_str()) != 0) fail_with_errno("write", destination);
+  }
+}
+
+void replace_file(const fs::path& path, std::string_view text) {
+  StagedOutput output(path);
+  write_file(output.path(), {&text, 1});
+  output.commit();
+}
+
+}  // namespace assay
