@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+#include "validate/options.h"
+#include "validate/result.h"
+
+namespace assay {
+
+struct Reduction {
+  ModelResult original;  ///< What `diff` says of the whole pair.
+  /// What `check` says of the case that was written; absent if there was no fault to cut out, and so nothing written.
+  std::optional<ModelResult> reduced;
+  int64_t nodes_before = 0, nodes_after = 0;
+};
+
+/// Cuts a failing pair down to the first fault, and writes that as a case: model, source and reference. The inputs
+/// are those in `data`, or if that is empty generated ones. Throws Error on bad input.
+Reduction reduce(const std::filesystem::path& source, const std::filesystem::path& converted,
+                 const std::filesystem::path& folder, const std::filesystem::path& data, const Options& options);
+
+}  // namespace assay
