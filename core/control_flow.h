@@ -31,12 +31,19 @@ struct LoopLayout {
 /// Whether a Loop always runs exactly `trip_count` times (or not at all, if that is negative).
 bool is_counted(const Node& loop);
 
+/// What an iteration sees of a sliced input.
+Type slice_type(const Type& whole);
+
+/// Makes the type of a carried value cover `next` too, and returns whether that changed it.
+bool widen_carried(Type& carried, const Type& next);
+
 /// What a scan output is after no trips: the shape of one step with unknown lengths as 0, behind a 0.
 Tensor empty_scan(const Type& step);
 
-/// Runs a Loop one iteration after another; `body` maps the body's inputs to its outputs, which must own their
-/// elements or be among its inputs. Fails after `max_trips` iterations.
-std::vector<Tensor> run_loop(const Node& loop, std::span<const Tensor> inputs, int64_t max_trips,
-                             FunctionRef<std::vector<Tensor>(std::span<const Tensor>)> body);
+/// Maps a body's inputs to its outputs. Tensors that do not own their elements are valid until the next call.
+using LoopBody = FunctionRef<std::span<const Tensor>(std::span<const Tensor>)>;
+
+/// Runs a Loop one iteration after another, allocating nothing while shapes stay the same. Fails after `max_trips`.
+std::vector<Tensor> run_loop(const Node& loop, std::span<const Tensor> inputs, int64_t max_trips, LoopBody body);
 
 }  // namespace assay

@@ -21,6 +21,8 @@ class Dim {
   /// A new non-negative symbol. `label` is only for display: two calls never give equal symbols, because runtimes
   /// accept different lengths for axes that a file labels alike.
   static Dim symbol(std::string_view label);
+  /// The symbol for whatever two symbolic lengths broadcast to: the same one for the same lengths.
+  static Dim broadcast_of(Dim a, Dim b);
 
   bool is_known() const { return terms_ == nullptr; }
   bool is_unknown() const { return terms_ == unknown_terms(); }

@@ -109,7 +109,7 @@ class Node {
   Values outputs_;
 };
 
-/// "at Select 'decoder/masked' (SelectV2 in the file)", for `Error::add_place`.
+/// "at SelectV2 'decoder/masked'", in the file's words, for `Error::add_place`.
 std::string place_of(const Node& node);
 std::string place_of(const OpDef& op, const Origins& origins);
 

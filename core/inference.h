@@ -76,7 +76,7 @@ class Inference : public Application {
 std::vector<Fact> infer_types(const OpDef& op, const Attributes& attrs, std::span<const Fact* const> inputs,
                               std::span<const std::unique_ptr<Graph>> regions = {});
 
-/// As `infer_types`; if all inputs are known and all outputs small, also runs the op so that they are known.
+/// As `infer_types`; if all inputs are known, and they and all outputs are small, also runs the op.
 std::vector<Fact> infer_facts(const OpDef& op, const Attributes& attrs, std::span<const Fact* const> inputs,
                               std::span<const std::unique_ptr<Graph>> regions = {});
 

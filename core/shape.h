@@ -20,6 +20,7 @@ int64_t element_count(std::span<const int64_t> dims);
 Dims strides_of(std::span<const int64_t> dims);
 /// "[1,3,224,224]".
 std::string to_string(std::span<const int64_t> dims);
+inline std::string to_string(const Dims& dims) { return to_string(std::span<const int64_t>(dims)); }
 /// Maps [-rank, rank) onto [0, rank), and fails outside it.
 int normalize_axis(int64_t axis, int rank);
 

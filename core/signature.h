@@ -56,6 +56,9 @@ Kernel prepare_kernel(const Signature& signature);
 /// Estimated floating-point operations of one run.
 double estimate_flops(const Signature& signature);
 
+/// Prepares the op, allocates its outputs and runs it.
+std::vector<Tensor> run_once(const Signature& signature, Inputs inputs);
+
 /// Infers, prepares and runs one op that has no regions. Views share the input's elements.
 /// The inputs in `constants` are packed through `weights`.
 std::vector<Tensor> evaluate(const OpDef& op, const Attributes& attrs, std::span<const Tensor> inputs,

@@ -1,0 +1,71 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <new>
+
+#include "core/parallel.h"
+#include "core/tensor.h"
+
+namespace assay {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+constexpr size_t kHugePage = size_t{2} << 20;
+
+constexpr uintptr_t round_up(uintptr_t value, size_t step) { return (value + step - 1) / step * step; }
+
+std::byte* align(void* address, size_t alignment) {
+  return reinterpret_cast<std::byte*>(round_up(reinterpret_cast<uintptr_t>(address), alignment));
+}
+
+[[noreturn]] void fail_to_allocate(size_t size) { fail("out of memory: cannot allocate {} bytes", size); }
+
+// A huge page takes one fault where small ones take 512, which is most of the cost of filling fresh memory.
+std::shared_ptr<std::byte> map_huge_pages(size_t size) {
+  const size_t mapped = size + kHugePage;
+  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) fail_to_allocate(size);
+  std::byte* start = align(base, kHugePage);
+  madvise(start, size, MADV_HUGEPAGE);
+  return {start, [base, mapped](std::byte*) { munmap(base, mapped); }};
+}
+
+// One block per depth of nesting, each as large as the largest request at that depth.
+struct ScratchStack {
+  struct Block {
+    std::shared_ptr<std::byte> memory;
+    size_t size = 0;
+  };
+  std::vector<Block> blocks;
+  size_t depth = 0;
+};
+thread_local ScratchStack scratch_stack;
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_bytes(size_t size) {
+  if (size >= kHugePage) return map_huge_pages(size);
+  try {
+    auto block = std::make_shared_for_overwrite<std::byte[]>(size + kCacheLine - 1);
+    std::byte* start = align(block.get(), kCacheLine);
+    return {std::move(block), start};
+  } catch (const std::bad_alloc&) {
+    fail_to_allocate(size);
+  }
+}
+
+Scratch::Scratch(size_t bytes) {
+  ScratchStack& stack = scratch_stack;
+  if (stack.depth == stack.blocks.size()) stack.blocks.emplace_back();
+  ScratchStack::Block& block = stack.blocks[stack.depth];
+  if (block.size < bytes || !block.memory) {
+    const size_t size = std::max(bytes, block.size + block.size / 2);
+    block = {allocate_bytes(size), size};
+  }
+  data_ = block.memory.get();
+  ++stack.depth;
+}
+
+Scratch::~Scratch() { --scratch_stack.depth; }
+
+}  // namespace assay
