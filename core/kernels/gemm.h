@@ -8,7 +8,7 @@
 /// and its column of B alone: not from the number of rows or columns, its position, or the threads.
 namespace assay {
 
-class Activation;
+struct Activation;
 
 /// A matrix where it lies, at any alignment. Strides count elements.
 struct MatrixView {
@@ -63,6 +63,12 @@ struct Epilogue {
   const T* residual = nullptr;  ///< One per element. It may be the output itself.
   int64_t residual_stride = 0;
   const Activation* activation = nullptr;
+
+  /// For the part of the output that starts at this element.
+  Epilogue from(int64_t row, int64_t column = 0) const {
+    return {bias ? bias + column : nullptr, residual ? residual + row * residual_stride + column : nullptr,
+            residual_stride, activation};
+  }
 };
 
 /// `c = epilogue(a * b)`, in parallel if that pays. It allocates nothing.

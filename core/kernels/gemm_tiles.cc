@@ -1,0 +1,196 @@
+#include "core/kernels/gemm_tiles.h"
+
+#include <algorithm>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/kernels/gemm_tiles.cc"
+#include <hwy/foreach_target.h>
+
+#include "core/kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace assay::HWY_NAMESPACE {
+namespace {
+
+// The sums of a tile, one row of the panel and one element of A must fit in the 32 or 16 vector registers.
+// Eight independent sums are enough to hide the latency of two FMA units.
+constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
+constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
+constexpr int tile_rows(int vectors) {
+  if (HWY_TARGET == HWY_SCALAR) return 4;
+  return vectors == kPanelVectors ? 6 : kMaxTileRows;
+}
+
+#define ASSAY_FOR_TILE(r, v) \
+  HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v)
+
+template <class T, int kRows, int kVectors>
+HWY_INLINE void finish_tile(const Strip<T>& strip, int64_t row, Vector<T> (&sums)[kRows][kVectors]) {
+  const Tag<T> d;
+  constexpr int kStep = kLanes<T>;
+  int64_t lanes[kVectors];
+  HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) lanes[v] = v + 1 < kVectors ? kStep : strip.last_lanes;
+
+  if (strip.earlier_sums) {
+    const T* earlier = strip.earlier_sums + row * kVectors * kStep;
+    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(hn::Load(d, earlier + (r * kVectors + v) * kStep), sums[r][v]);
+  }
+  if (strip.bias) {
+    Vector<T> bias[kVectors];
+    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) bias[v] = load_first(strip.bias + v * kStep, lanes[v]);
+    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(sums[r][v], bias[v]);
+  }
+  if (strip.residual) {
+    const int64_t stride = strip.residual_stride;
+    const T* residual = strip.residual + row * stride;
+    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(sums[r][v], load_first(residual + r * stride + v * kStep, lanes[v]));
+  }
+  if (strip.clamp) {
+    const auto low = hn::Set(d, static_cast<T>(strip.clamp->low)), high = hn::Set(d, static_cast<T>(strip.clamp->high));
+    ASSAY_FOR_TILE(r, v) sums[r][v] = clamp(sums[r][v], low, high);
+  }
+  const int64_t stride = strip.c_stride;
+  T* c = strip.c + row * stride;
+  ASSAY_FOR_TILE(r, v) store_first(sums[r][v], c + r * stride + v * kStep, lanes[v]);
+}
+
+template <class T, int kRows, int kVectors>
+void multiply_tiles(Strip<T>& strip, int64_t row, int64_t tiles) {
+  const Tag<T> d;
+  for (; tiles > 0; --tiles, row += kRows) {
+    const T* a[kRows];
+    HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) {
+      a[r] = strip.a + (strip.row_offsets ? strip.row_offsets[row + r] : (row + r) * strip.a_stride);
+    }
+    Vector<T> sums[kRows][kVectors];
+    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Zero(d);
+
+    const T* b = strip.b;
+    const std::byte* prefetch = strip.prefetch;
+    for (const int64_t *offset = strip.column_offsets, *end = offset + strip.depth; offset != end; ++offset) {
+      __builtin_prefetch(prefetch, 0, 2);
+      prefetch += strip.prefetch_step;
+      Vector<T> weights[kVectors];
+      HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) weights[v] = hn::Load(d, b + v * kLanes<T>);
+      b += kVectors * kLanes<T>;
+      ASSAY_FOR_TILE(r, v) sums[r][v] = hn::MulAdd(hn::Set(d, a[r][*offset]), weights[v], sums[r][v]);
+    }
+    strip.prefetch = prefetch;
+    finish_tile<T, kRows, kVectors>(strip, row, sums);
+  }
+}
+
+#undef ASSAY_FOR_TILE
+
+// Each round moves one bit of the lane index into the vector index.
+template <class T>
+HWY_INLINE void transpose([[maybe_unused]] Vector<T> (&square)[kLanes<T>]) {
+#if HWY_TARGET != HWY_SCALAR
+  constexpr int kHalf = kLanes<T> / 2;
+  HWY_UNROLL(4) for (int round = 1; round < kLanes<T>; round *= 2) {
+    Vector<T> next[kLanes<T>];
+    HWY_UNROLL(8) for (int i = 0; i < kHalf; ++i) {
+      next[i] = hn::ConcatEven(Tag<T>(), square[2 * i + 1], square[2 * i]);
+      next[i + kHalf] = hn::ConcatOdd(Tag<T>(), square[2 * i + 1], square[2 * i]);
+    }
+    HWY_UNROLL(16) for (int i = 0; i < kLanes<T>; ++i) square[i] = next[i];
+  }
+#endif
+}
+
+// Walks the places that successive rows of a matrix take in its panel.
+class PackedRow {
+ public:
+  PackedRow(const MatrixView& matrix, int64_t row)
+      : taps_(matrix.taps), channels_(matrix.rows / taps_), tap_(row % taps_), channel_(row / taps_) {}
+
+  int64_t next() {
+    const int64_t place = tap_ * channels_ + channel_;
+    if (++tap_ == taps_) tap_ = 0, ++channel_;
+    return place;
+  }
+
+ private:
+  int64_t taps_, channels_, tap_, channel_;
+};
+
+template <class T>
+void pack_panel(const MatrixView& matrix, int64_t column, int64_t begin, int64_t end, T* panel) {
+  const Tag<T> d;
+  constexpr int kStep = kLanes<T>;
+  const int64_t columns = std::min<int64_t>(matrix.columns - column, kPanelVectors * kStep);
+  const int64_t width = hwy::RoundUpTo(columns, kStep);
+  const int64_t row_stride = matrix.row_stride, column_stride = matrix.column_stride;
+  const T* source = static_cast<const T*>(matrix.data) + column * column_stride;
+
+  if (row_stride == 1 && column_stride != 1) {
+    for (int64_t first = 0; first < width; first += kStep) {
+      PackedRow place(matrix, begin);
+      for (int64_t row = begin; row < end; row += kStep) {
+        Vector<T> square[kStep];
+        HWY_UNROLL(16) for (int i = 0; i < kStep; ++i) {
+          square[i] =
+              first + i < columns ? load_first(source + (first + i) * column_stride + row, end - row) : hn::Zero(d);
+        }
+        transpose<T>(square);
+        HWY_UNROLL(16) for (int i = 0; i < kStep; ++i) {
+          if (row + i < end) hn::Store(square[i], d, panel + place.next() * width + first);
+        }
+      }
+    }
+    return;
+  }
+  PackedRow place(matrix, begin);
+  for (int64_t row = begin; row < end; ++row) {
+    const T* from = source + row * row_stride;
+    T* to = panel + place.next() * width;
+    if (column_stride == 1) {
+      for (int64_t i = 0; i < width; i += kStep) hn::Store(load_first(from + i, columns - i), d, to + i);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) std::memcpy(to + i, from + i * column_stride, sizeof(T));
+      std::fill(to + columns, to + width, T{0});
+    }
+  }
+}
+
+template <class T, int kVectors, int... kRowsLessOne>
+constexpr void add_tiles(TileKernels<T>& kernels, std::integer_sequence<int, kRowsLessOne...>) {
+  kernels.tile_rows[kVectors - 1] = sizeof...(kRowsLessOne);
+  kernels.tiles[kVectors - 1] = {multiply_tiles<T, kRowsLessOne + 1, kVectors>...};
+  if constexpr (kVectors < kPanelVectors) {
+    add_tiles<T, kVectors + 1>(kernels, std::make_integer_sequence<int, tile_rows(kVectors + 1)>());
+  }
+}
+
+template <class T>
+constexpr TileKernels<T> kKernels = [] {
+  TileKernels<T> kernels{.lanes = kLanes<T>, .panel_width = kPanelVectors * kLanes<T>, .pack = pack_panel<T>};
+  add_tiles<T, 1>(kernels, std::make_integer_sequence<int, tile_rows(1)>());
+  return kernels;
+}();
+
+const TileKernels<float>* float_tiles() { return &kKernels<float>; }
+const TileKernels<double>* double_tiles() { return &kKernels<double>; }
+
+}  // namespace
+}  // namespace assay::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace assay {
+
+HWY_EXPORT(float_tiles);
+HWY_EXPORT(double_tiles);
+
+template <>
+const TileKernels<float>& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(float_tiles)();
+}
+template <>
+const TileKernels<double>& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(double_tiles)();
+}
+
+}  // namespace assay
+#endif

@@ -1,0 +1,59 @@
+// Loads and stores of the first lanes of a vector. Highway includes this once per target.
+#if defined(ASSAY_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ASSAY_LANES_INL_H
+#undef ASSAY_LANES_INL_H
+#else
+#define ASSAY_LANES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstring>
+
+HWY_BEFORE_NAMESPACE();
+namespace assay::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vector = hn::Vec<Tag<T>>;
+template <class T>
+inline constexpr int kLanes = hn::MaxLanes(Tag<T>());
+
+inline constexpr bool kHasMaskedMoves = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
+/// The other lanes are zero, and their memory is not touched.
+template <class T>
+HWY_INLINE Vector<T> load_first(const T* from, int64_t count) {
+  const Tag<T> d;
+  if (count >= kLanes<T>) return hn::LoadU(d, from);
+  if constexpr (kHasMaskedMoves) return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+  T lanes[kLanes<T>] = {};
+  std::memcpy(lanes, from, count * sizeof(T));
+  return hn::LoadU(d, lanes);
+}
+
+template <class T>
+HWY_INLINE void store_first(Vector<T> value, T* to, int64_t count) {
+  const Tag<T> d;
+  if (count >= kLanes<T>) return hn::StoreU(value, d, to);
+  if constexpr (kHasMaskedMoves) return hn::BlendedStore(value, hn::FirstN(d, count), d, to);
+  T lanes[kLanes<T>];
+  hn::StoreU(value, d, lanes);
+  std::memcpy(to, lanes, count * sizeof(T));
+}
+
+/// A NaN in `x` passes through.
+template <class V>
+HWY_INLINE V clamp(V x, V low, V high) {
+  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) return hn::Min(high, hn::Max(low, x));
+  x = hn::IfThenElse(hn::Lt(x, low), low, x);
+  return hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+
+}  // namespace assay::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
