@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "core/kernels/gemm_tiles.cc"
 #include <hwy/foreach_target.h>
 
+#include "core/kernels/dispatch.h"
 #include "core/kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -170,8 +171,10 @@ constexpr TileKernels<T> kKernels = [] {
   return kernels;
 }();
 
-const TileKernels<float>* float_tiles() { return &kKernels<float>; }
-const TileKernels<double>* double_tiles() { return &kKernels<double>; }
+template <class T>
+const TileKernels<T>& target_kernels() {
+  return kKernels<T>;
+}
 
 }  // namespace
 }  // namespace assay::HWY_NAMESPACE
@@ -180,17 +183,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace assay {
 
-HWY_EXPORT(float_tiles);
-HWY_EXPORT(double_tiles);
+template <class T>
+const TileKernels<T>& tile_kernels() {
+  return ASSAY_DISPATCH(target_kernels<T>)();
+}
 
-template <>
-const TileKernels<float>& tile_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(float_tiles)();
-}
-template <>
-const TileKernels<double>& tile_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(double_tiles)();
-}
+template const TileKernels<float>& tile_kernels();
+template const TileKernels<double>& tile_kernels();
 
 }  // namespace assay
 #endif
