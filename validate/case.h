@@ -16,6 +16,9 @@ struct Case {
 /// Fails if a folder holds no model, or if the choice of a file is ambiguous.
 Case find_case(const std::filesystem::path& path);
 
+/// A file as it is; for a folder, the model that it holds.
+std::filesystem::path find_model(const std::filesystem::path& path);
+
 /// The folders at or below `root` that hold a model or a reference, sorted.
 std::vector<std::filesystem::path> find_case_folders(const std::filesystem::path& root);
 

@@ -1,0 +1,54 @@
+#include "formats/paths.h"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "core/error.h"
+#include "formats/files.h"
+
+namespace assay {
+namespace fs = std::filesystem;
+
+std::string extension_of(const fs::path& path) {
+  std::string extension = path.extension().string();
+  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return extension;
+}
+
+std::string name_of(const fs::path& path) {
+  const fs::path normal = fs::absolute(path).lexically_normal();
+  return (normal.has_filename() ? normal : normal.parent_path()).filename().string();
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code error;
+  std::vector<fs::path> entries;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder.empty() ? "." : folder, error)) {
+    const fs::path name = entry.path().filename();
+    if (!name.native().starts_with('.')) entries.push_back(folder / name);
+  }
+  if (error) fail("cannot read {}: {}", folder.string(), error.message());
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+std::string first_bytes(const fs::path& path, size_t count) {
+  constexpr uintmax_t kSmallFile = 1 << 20;
+  std::error_code error;
+  if (fs::file_size(path, error) <= kSmallFile || error) {
+    return std::string(MappedFile::open(path)->contents().substr(0, count));
+  }
+  std::string bytes(count, '\0');
+  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), count)) {
+    fail("cannot read {}: {}", path.string(), std::strerror(errno));
+  }
+  return bytes;
+}
+
+bool is_test_data_set(const fs::path& path) {
+  std::error_code ignored;
+  return name_of(path).starts_with(kTestDataSetPrefix) && fs::is_directory(path, ignored);
+}
+
+}  // namespace assay

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// What the names of files tell.
+namespace assay {
+
+inline constexpr std::string_view kTestDataSetPrefix = "test_data_set_";
+
+/// In lower case, with its dot.
+std::string extension_of(const std::filesystem::path& path);
+/// The last part of a path, also of one that ends in a slash or a dot.
+std::string name_of(const std::filesystem::path& path);
+/// What a folder holds, sorted, without hidden entries. Fails, naming the folder, if it cannot be listed.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
+/// Up to `count` bytes from the start of a file. Fails as `MappedFile::open` does, but needs no room for a large file.
+std::string first_bytes(const std::filesystem::path& path, size_t count);
+
+bool is_test_data_set(const std::filesystem::path& path);
+
+}  // namespace assay

@@ -1,0 +1,7 @@
+#include "formats/producer.h"
+
+namespace assay {
+
+std::string producer_name() { return "assay " ASSAY_VERSION; }
+
+}  // namespace assay
