@@ -60,13 +60,14 @@ fs::path only_one(const Paths& paths, std::string_view kind) {
   if (paths.size() <= 1) return paths.empty() ? fs::path() : paths[0];
   std::vector<std::string> names;
   for (const fs::path& path : paths) names.push_back(path.filename().string());
-  fail("{} holds more than one {}: {}", paths[0].parent_path().string(), kind, fmt::join(names, ", "));
+  fail("{} holds more than one {}: {}", paths[0].parent_path().string(), kind, fmt::to_string(fmt::join(names, ", ")));
 }
 
 /// The first of the usual names that is there, else the only file.
 fs::path choose(const Paths& paths, std::initializer_list<std::string_view> usual_names, std::string_view kind) {
   for (const std::string_view name : usual_names) {
-    const auto found = std::find_if(paths.begin(), paths.end(), [&](const fs::path& path) { return plain_name(path) == name; });
+    const auto found =
+        std::find_if(paths.begin(), paths.end(), [&](const fs::path& path) { return plain_name(path) == name; });
     if (found != paths.end()) return *found;
   }
   return only_one(paths, kind);
