@@ -9,7 +9,12 @@
 #include "formats/onnx/onnx.h"
 #include "formats/openvino/openvino.h"
 #include "formats/paths.h"
-#include "formats/tensorflow/tensorflow.h"
+
+namespace assay {
+Model read_tensorflow(const std::filesystem::path& path, const ReadOptions& options);
+std::vector<OpCount> count_tensorflow_ops(const std::filesystem::path& path);
+std::vector<std::string> supported_tensorflow_ops();
+}  // namespace assay
 
 namespace assay {
 namespace fs = std::filesystem;
