@@ -4,6 +4,7 @@
 
 #include "validate/options.h"
 #include "validate/result.h"
+#include "validate/sources.h"
 
 namespace assay {
 
@@ -16,7 +17,7 @@ struct Conversion {
 
 /// Runs the passes and writes the format that `output` names. With `checked`, the file is first read back and judged
 /// against the model on the inputs in `data`, or if that is empty on generated ones. Throws Error on bad input.
-Conversion convert(const std::filesystem::path& model, const std::filesystem::path& output,
-                   const std::filesystem::path& data, const Options& options, bool checked = true);
+Conversion convert(const ModelSource& model, const std::filesystem::path& output, const DataSource& data,
+                   const Options& options, bool checked = true);
 
 }  // namespace assay

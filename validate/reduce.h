@@ -4,6 +4,7 @@
 
 #include "validate/options.h"
 #include "validate/result.h"
+#include "validate/sources.h"
 
 namespace assay {
 
@@ -16,7 +17,7 @@ struct Reduction {
 
 /// Cuts a failing pair down to the first fault, and writes that as a case: model, source and reference. The inputs
 /// are those in `data`, or if that is empty generated ones. Throws Error on bad input.
-Reduction reduce(const std::filesystem::path& source, const std::filesystem::path& converted,
-                 const std::filesystem::path& folder, const std::filesystem::path& data, const Options& options);
+Reduction reduce(const ModelSource& source, const ModelSource& converted, const std::filesystem::path& folder,
+                 const DataSource& data, const Options& options);
 
 }  // namespace assay
