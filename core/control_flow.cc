@@ -62,7 +62,7 @@ class CarriedBuffer {
 };
 
 void select_slice(const Tensor& whole, int64_t iteration, Tensor& slice) {
-  if (whole.rank() == 0 || iteration >= whole.dim(0)) fail("the loop runs past the end of its input {}", whole.type());
+  require_slice(whole, iteration);
   if (iteration == 0 || slice.owns_elements()) {
     const Tensor row = whole.row(iteration);
     slice = Tensor::view(row.dtype(), row.dims(), row.bytes(), nullptr);  // A copy, if it is misaligned.
@@ -105,6 +105,10 @@ bool widen_carried(Type& carried, const Type& next) {
   Shape covering = generalize(carried.shape, next.shape);
   std::swap(covering, carried.shape);
   return covering != carried.shape;
+}
+
+void require_slice(const Tensor& whole, int64_t iteration) {
+  if (whole.rank() == 0 || iteration >= whole.dim(0)) fail("the loop runs past the end of its input {}", whole.type());
 }
 
 Tensor empty_scan(const Type& step) {

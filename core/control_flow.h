@@ -37,6 +37,9 @@ Type slice_type(const Type& whole);
 /// Makes the type of a carried value cover `next` too, and returns whether that changed it.
 bool widen_carried(Type& carried, const Type& next);
 
+/// Fails unless a sliced input reaches as far as `iteration`.
+void require_slice(const Tensor& whole, int64_t iteration);
+
 /// What a scan output is after no trips: the shape of one step with unknown lengths as 0, behind a 0.
 Tensor empty_scan(const Type& step);
 

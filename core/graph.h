@@ -135,6 +135,9 @@ class Graph {
   int64_t total_node_count() const;
   int node_capacity() const { return static_cast<int>(nodes_.size()); }
   int value_capacity() const { return static_cast<int>(values_.size()); }
+  /// By id. The node may be erased.
+  Node& node_at(int id) { return nodes_[id]; }
+  Value& value_at(int id) { return values_[id]; }
 
   Value* add_input(Fact fact);
   /// The input must be unused.
