@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "core/graph.h"
 #include "core/limits.h"
 
