@@ -50,6 +50,9 @@ Value* reverse_sequence(Builder& b, Value* x, Value* lengths, int64_t batch_axis
 
 // Arithmetic.
 
+/// In the type that a formula of several steps is best computed in: f32 for narrower floats, and f64 for integers.
+Expr as_real(Builder& b, Value* x);
+
 /// NumPy's einsum, with ellipses, diagonals and implicit outputs. Contractions become matrix products.
 Value* einsum(Builder& b, std::string_view equation, const Values& operands);
 
@@ -82,5 +85,7 @@ struct AttentionOptions {
 };
 /// softmax(scale * q k^T + mask) v, for q[..., L, D], k[..., S, D] and v[..., S, E].
 Value* attention(Builder& b, Value* q, Value* k, Value* v, const AttentionOptions& options = {});
+/// 1 / sqrt(D), as a scalar of the type of q[..., D].
+Value* attention_scale(Builder& b, Value* q);
 
 }  // namespace assay::composite

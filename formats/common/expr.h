@@ -57,17 +57,18 @@ class Expr {
   /// One length, as an i64 scalar.
   Expr dim(int64_t axis) const { return like(builder_->as_scalar(builder_->dim_of(value_, axis))); }
 
+  // These take any Operand. They are templates so as to beat the built-in operators on pointers.
   Expr operator-() const { return apply(op::kNeg); }
-  Expr operator+(const Operand& other) const { return apply(op::kAdd, {other}); }
-  Expr operator-(const Operand& other) const { return apply(op::kSub, {other}); }
-  Expr operator*(const Operand& other) const { return apply(op::kMul, {other}); }
-  Expr operator/(const Operand& other) const { return apply(op::kDiv, {other}); }
-  Expr operator<(const Operand& other) const { return apply(op::kLess, {other}); }
-  Expr operator<=(const Operand& other) const { return apply(op::kLessEqual, {other}); }
-  Expr operator>(const Operand& other) const { return apply(op::kGreater, {other}); }
-  Expr operator>=(const Operand& other) const { return apply(op::kGreaterEqual, {other}); }
-  Expr operator&(const Operand& other) const { return apply(op::kAnd, {other}); }
-  Expr operator|(const Operand& other) const { return apply(op::kOr, {other}); }
+  Expr operator+(const auto& other) const { return apply(op::kAdd, {other}); }
+  Expr operator-(const auto& other) const { return apply(op::kSub, {other}); }
+  Expr operator*(const auto& other) const { return apply(op::kMul, {other}); }
+  Expr operator/(const auto& other) const { return apply(op::kDiv, {other}); }
+  Expr operator<(const auto& other) const { return apply(op::kLess, {other}); }
+  Expr operator<=(const auto& other) const { return apply(op::kLessEqual, {other}); }
+  Expr operator>(const auto& other) const { return apply(op::kGreater, {other}); }
+  Expr operator>=(const auto& other) const { return apply(op::kGreaterEqual, {other}); }
+  Expr operator&(const auto& other) const { return apply(op::kAnd, {other}); }
+  Expr operator|(const auto& other) const { return apply(op::kOr, {other}); }
   Expr equals(const Operand& other) const { return apply(op::kEqual, {other}); }
 
  private:

@@ -1,0 +1,104 @@
+#include "formats/onnx/lowering.h"
+
+namespace assay::onnx {
+namespace {
+
+Value* import_compress(Call& call) {
+  const Expr positions = call.input(1).apply(op::kNonZero).squeeze({0});
+  return gather(call.has("axis") ? call.input(0) : call.input(0).reshape({-1}), positions, call.integer("axis", 0));
+}
+
+Value* import_one_hot(Call& call) {
+  Builder& b = call.b;
+  const Expr depth = call(b.as_scalar(call.input(1))).cast(DType::i64), values = call.input(2);
+  const Expr indices = wrap_negative(call.input(0).cast(DType::i64), depth);
+  return composite::one_hot(b, indices, depth, gather(values, b.i64(1)), gather(values, b.i64(0)),
+                            call.integer("axis", -1));
+}
+
+Values import_top_k(Call& call) {
+  call.ignore({"sorted"});  // Where the order is left open, the sorted one is as good as any.
+  Value* k = call.has("k") ? call.b.i64(call.integer("k")) : call.input(1);
+  const Attributes attrs = {{"axis", call.integer("axis", -1)}, {"smallest", !call.flag("largest", true)}};
+  return call.b.add_node(op::kTopK, {call.input(0), k}, attrs)->outputs();
+}
+
+Value* import_non_max_suppression(Call& call) {
+  Builder& b = call.b;
+  const auto scalar_or = [&](int position, double fallback, DType dtype) {
+    return call.has_input(position) ? b.as_scalar(call.input(position)) : b.scalar(fallback, dtype);
+  };
+  const DType real = call.input(1)->dtype();
+  return b.add(op::kNonMaxSuppression,
+               {call.input(0), call.input(1), scalar_or(2, 0, DType::i64), scalar_or(3, 0, real),
+                scalar_or(4, -kInfinity, real)},
+               {{"centered", call.flag("center_point_box")}});
+}
+
+Value* import_tensor_scatter(Call& call) {
+  Builder& b = call.b;
+  const Expr cache = call.input(0), update = call.input(1);
+  const int rank = cache->rank(), axis = normalize_axis(call.integer("axis", -2), rank);
+  if (axis == 0) fail("the axis cannot be that of the batch");
+  Expr positions = call(along_axis(b, iota(b, update.dim(axis)), axis, rank));
+  if (call.has_input(2)) positions = positions + along_axis(b, call.input(2), 0, rank);
+  if (call.choice("mode", {"linear", "circular"}) == "circular") {
+    positions = positions.apply(op::kFloorMod, {cache.dim(axis)});
+  }
+  return cache.apply(op::kScatterElements, {positions.apply(op::kBroadcast, {update.shape()}), update},
+                     {{"axis", axis}});
+}
+
+/// The loss of `log_chances`[N, C, ...], for the targets and optional class weights in inputs 1 and 2.
+Value* negative_log_likelihood(Call& call, Expr log_chances) {
+  Expr targets = call.input(1).cast(DType::i64);
+  Value* is_counted = nullptr;
+  if (call.has("ignore_index")) {
+    is_counted = targets.equals(call.b.i64(call.integer("ignore_index"))).apply(op::kNot);
+    targets = targets.where(is_counted, 0);
+  }
+  const auto counted = [&](Expr terms) { return is_counted ? terms.where(is_counted, 0) : terms; };
+  const DType real = log_chances->dtype();
+  const Expr weights =
+      call.has_input(2) ? gather(call.input(2), targets).cast(real) : filled(call.b, targets.shape(), 1, real);
+  const Expr picked = log_chances.apply(op::kGatherElements, {targets.unsqueeze({1})}, {{"axis", 1}}).squeeze({1});
+  const Expr losses = counted(-picked * weights);
+
+  const auto total = [&](Expr terms) { return terms.apply(op::kReduceSum, {composite::all_axes(call.b, terms)}); };
+  const std::string_view reduction = call.choice("reduction", {"mean", "sum", "none"});
+  const Expr loss = reduction == "none"  ? losses
+                    : reduction == "sum" ? total(losses)
+                                         : total(losses) / total(counted(weights));
+  return loss.cast(call.input(0)->dtype());
+}
+
+Value* import_nll_loss(Call& call) { return negative_log_likelihood(call, as_real(call.b, call.input(0))); }
+
+Values import_cross_entropy_loss(Call& call) {
+  const Expr log_chances = as_real(call.b, call.input(0)).apply(op::kLogSoftmax, {}, {{"axis", 1}});
+  return {negative_log_likelihood(call, log_chances), log_chances.cast(call.input(0)->dtype())};
+}
+
+constexpr Import kImports[] = {
+    direct("Gather", op::kGather).integer("axis"),
+    direct("GatherElements", op::kGatherElements).integer("axis"),
+    direct("GatherND", op::kGatherND).integer("batch_dims"),
+    direct("NonZero", op::kNonZero),
+    direct("Scatter", op::kScatterElements).integer("axis"),
+    direct("ScatterElements", op::kScatterElements).integer("axis").text("reduction"),
+    direct("ScatterND", op::kScatterNDUpdate).text("reduction"),
+    direct("Unique", op::kUnique).integer("axis").integer("sorted", "sorted", 1),
+    custom("Compress", import_compress),
+    custom("NegativeLogLikelihoodLoss", import_nll_loss),
+    custom("NonMaxSuppression", import_non_max_suppression),
+    custom("OneHot", import_one_hot),
+    custom("SoftmaxCrossEntropyLoss", import_cross_entropy_loss),
+    custom("TensorScatter", import_tensor_scatter),
+    custom("TopK", import_top_k),
+};
+
+}  // namespace
+
+constinit const ImportTable kIndexImports = kImports;
+
+}  // namespace assay::onnx
