@@ -22,14 +22,11 @@ class Operand {
     if (!is_scalar) return;
     T value;
     std::memcpy(&value, data, sizeof(T));
-    Whole<T>().store(hn::Set(hn::ScalableTag<T>(), value), spread_);
+    hn::Store(hn::Set(Tag<T>(), value), Tag<T>(), spread_);
     data_ = spread_;
   }
 
-  template <class Part>
-  HWY_INLINE Vector<T> at(int64_t i, Part part) const {
-    return part.load(data_ + i * step_);
-  }
+  HWY_INLINE Vector<T> at(int64_t i, int64_t count) const { return load_first(data_ + i * step_, count); }
 
  private:
   const T* data_;
@@ -46,21 +43,16 @@ void row_loop(const RowKernel& kernel, const void* const* inputs, OperandSet sca
   const Operand<T> third(kInputs > 2 ? inputs[2] : nullptr, kInputs > 2 && (scalars & 4) != 0);
   const V alpha = splat<V>(kernel.alpha), beta = splat<V>(kernel.beta);
   T* const results = static_cast<T*>(output);
-  for_vectors<T>(0, count, [&](int64_t i, auto part) HWY_ATTR {
-    const V a = first.at(i, part), b = kInputs > 1 ? second.at(i, part) : alpha;
+  for_vectors<T>(0, count, [&](int64_t i, int64_t lanes) ASSAY_INLINED {
+    const V a = first.at(i, lanes), b = kInputs > 1 ? second.at(i, lanes) : alpha;
     if constexpr (requires { kFunction(a); }) {
-      part.store(kFunction(a), results + i);
+      store_first(kFunction(a), results + i, lanes);
     } else if constexpr (requires { kFunction(a, b); }) {
-      part.store(kFunction(a, b), results + i);
+      store_first(kFunction(a, b), results + i, lanes);
     } else {
-      part.store(kFunction(a, b, kInputs > 2 ? third.at(i, part) : beta), results + i);
+      store_first(kFunction(a, b, kInputs > 2 ? third.at(i, lanes) : beta), results + i, lanes);
     }
   });
-}
-
-template <class V>
-HWY_INLINE V clip(V x, V low, V high) {
-  return at_most(at_least(x, low), high);
 }
 
 /// x^y in double, for operands that were floats: the error of the logarithm is then far below a float's ulp.
@@ -77,11 +69,11 @@ HWY_INLINE Vector<double> power_of_floats(Vector<double> x, Vector<double> y) {
 }
 
 HWY_NOINLINE Vector<float> general_power(Vector<float> x, Vector<float> y) {
-  const hn::ScalableTag<double> wide;
+  const Tag<double> wide;
   const hn::Rebind<float, decltype(wide)> narrow;
   HWY_ALIGN float bases[kLanes<float>], exponents[kLanes<float>];
-  Whole<float>().store(x, bases);
-  Whole<float>().store(y, exponents);
+  hn::Store(x, Tag<float>(), bases);
+  hn::Store(y, Tag<float>(), exponents);
   for (int64_t i = 0; i < kLanes<float>; i += kLanes<double>) {
     const Vector<double> power = power_of_floats(hn::PromoteTo(wide, hn::Load(narrow, bases + i)),
                                                  hn::PromoteTo(wide, hn::Load(narrow, exponents + i)));
@@ -90,7 +82,7 @@ HWY_NOINLINE Vector<float> general_power(Vector<float> x, Vector<float> y) {
     hn::Store(hn::DemoteTo(narrow, hn::IfThenElse(overflows, power * splat<Vector<double>>(kInfinity), power)), narrow,
               bases + i);
   }
-  return Whole<float>().load(bases);
+  return hn::Load(Tag<float>(), bases);
 }
 
 HWY_INLINE Vector<double> general_power(Vector<double> x, Vector<double> y) {
@@ -141,12 +133,12 @@ HWY_INLINE V elu(V x, V alpha) {
 
 template <class V>
 HWY_INLINE V hard_sigmoid(V x, V alpha, V beta) {
-  return clip(hn::MulAdd(x, alpha, beta), splat<V>(0), splat<V>(1));
+  return clamp(hn::MulAdd(x, alpha, beta), splat<V>(0), splat<V>(1));
 }
 
 template <class V>
 HWY_INLINE V hard_swish(V x) {
-  return x * (clip(x + splat<V>(3), splat<V>(0), splat<V>(6)) * splat<V>(1.0 / 6));
+  return x * (clamp(x + splat<V>(3), splat<V>(0), splat<V>(6)) * splat<V>(1.0 / 6));
 }
 
 struct Entry {
@@ -172,7 +164,7 @@ constexpr Entry kRows[] = {
     ASSAY_ROW("Max", 2, maximum, 0.1),
     ASSAY_ROW("Min", 2, minimum, 0.1),
     ASSAY_ROW("PRelu", 2, leaky_relu, 0.1),
-    ASSAY_ROW("Clip", 3, clip, 0.1),
+    ASSAY_ROW("Clip", 3, clamp, 0.1),
     ASSAY_ROW("MultiplyAdd", 3, multiply_add, 0.1),
     ASSAY_ROW("Abs", 1, absolute, 0.1),
     ASSAY_ROW("Neg", 1, negate, 0.1),

@@ -6,23 +6,20 @@
 #define ASSAY_CORE_KERNELS_VECTOR_INL_H
 #endif
 
-#include <hwy/highway.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <limits>
 
+#include "core/kernels/lanes-inl.h"
+
+/// For the lambdas that these loops call.
+#define ASSAY_INLINED HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace assay::HWY_NAMESPACE::simd {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <class T>
-using Vector = hn::Vec<hn::ScalableTag<T>>;
 template <class V>
 using Lane = hn::TFromV<V>;
-template <class T>
-inline constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 template <class V>
@@ -30,33 +27,19 @@ HWY_INLINE V splat(double value) {
   return hn::Set(hn::DFromV<V>(), static_cast<Lane<V>>(value));
 }
 
-/// The part of a row that one vector covers: all its lanes, or the first `count`. A tail thus runs the same
-/// arithmetic as the rest of its row, so an element's bits do not depend on where it lies.
-template <class T>
-struct Whole {
-  HWY_INLINE Vector<T> load(const T* from) const { return hn::LoadU(hn::ScalableTag<T>(), from); }
-  HWY_INLINE void store(Vector<T> v, T* to) const { hn::StoreU(v, hn::ScalableTag<T>(), to); }
-  HWY_INLINE Vector<T> padded(Vector<T> v, Vector<T> /*padding*/) const { return v; }
-};
+/// The first `count` lanes of `v`, and then those of `padding`.
+template <class V>
+HWY_INLINE V padded(V v, int64_t count, V padding) {
+  return count >= kLanes<Lane<V>> ? v : hn::IfThenElse(hn::FirstN(hn::DFromV<V>(), count), v, padding);
+}
 
-template <class T>
-struct Partial {
-  HWY_INLINE explicit Partial(int64_t count) : mask(hn::FirstN(hn::ScalableTag<T>(), count)) {}
-  HWY_INLINE Vector<T> load(const T* from) const { return hn::MaskedLoad(mask, hn::ScalableTag<T>(), from); }
-  HWY_INLINE void store(Vector<T> v, T* to) const { hn::BlendedStore(v, mask, hn::ScalableTag<T>(), to); }
-  HWY_INLINE Vector<T> padded(Vector<T> v, Vector<T> padding) const { return hn::IfThenElse(mask, v, padding); }
-
-  hn::Mask<hn::ScalableTag<T>> mask;
-};
-
-/// Calls `work(i, part)` for each vector of the positions [begin, end), with a `Whole` or a `Partial`.
+/// Calls `work(i, count)` for each vector of the positions [begin, end), with the number of lanes that it fills.
+/// A tail thus runs the same arithmetic as the rest of its row, so an element's bits do not depend on where it lies.
 template <class T, class Work>
 HWY_INLINE void for_vectors(int64_t begin, int64_t end, const Work& work) {
   int64_t i = begin;
-  for (; i + kLanes<T> <= end; i += kLanes<T>) work(i, Whole<T>());
-  if constexpr (kLanes<T> != 1) {
-    if (i < end) work(i, Partial<T>(end - i));
-  }
+  for (; i + kLanes<T> <= end; i += kLanes<T>) work(i, kLanes<T>);
+  if (kLanes<T> != 1 && i < end) work(i, (end - i) & (kLanes<T> - 1));
 }
 
 template <class V>
@@ -64,7 +47,7 @@ HWY_INLINE V sum_of_lanes(V v) {
   return hn::SumOfLanes(hn::DFromV<V>(), v);
 }
 
-/// The sum of `term(i, part)` over a row. Only short runs are summed in `T`, so the error does not grow with the
+/// The sum of `term(i, count)` over a row. Only short runs are summed in `T`, so the error does not grow with the
 /// length.
 template <class T, class Term>
 HWY_INLINE double sum_over(int64_t length, const Term& term) {
@@ -74,7 +57,7 @@ HWY_INLINE double sum_over(int64_t length, const Term& term) {
   for (int64_t begin = 0; begin < length; begin += kRun) {
     Vector<T> sum = zero;
     for_vectors<T>(begin, std::min(length, begin + kRun),
-                   [&](int64_t i, auto part) HWY_ATTR { sum += part.padded(term(i, part), zero); });
+                   [&](int64_t i, int64_t count) ASSAY_INLINED { sum += padded(term(i, count), count, zero); });
     total += hn::GetLane(sum_of_lanes(sum));
   }
   return total;
