@@ -1,0 +1,222 @@
+// Convolutions, pools and resampling.
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/ops/shape_rules.h"
+#include "formats/openvino/layer_reader.h"
+
+namespace assay::openvino {
+namespace {
+
+using composite::axis_range;
+using composite::join_dims;
+
+Dims pads_of(LayerReader& in) {
+  Dims pads = in.integers("pads_begin");
+  const Dims ends = in.integers("pads_end");
+  if (pads.size() != ends.size()) fail("pads_begin and pads_end differ in length");
+  pads.insert(pads.end(), ends.begin(), ends.end());
+  return pads;
+}
+
+// The pads in the file count only if they are explicit.
+Attributes window_of(LayerReader& in) {
+  Attributes attrs;
+  for (const char* name : {"strides", "dilations"}) {
+    if (const Dims values = in.integers(name); !values.empty()) attrs.set({name, values});
+  }
+  const Dims pads = pads_of(in);
+  const std::string padding = in.choice("auto_pad", {"explicit", "notset", "valid", "same_upper", "same_lower"});
+  if (padding.starts_with("same")) attrs.set({"auto_pad", padding});
+  if ((padding == "explicit" || padding == "notset") && !pads.empty()) attrs.set({"pads", pads});
+  return attrs;
+}
+
+// Grouped weights have the groups as an axis of their own.
+Value* weights_of(LayerReader& in, bool is_grouped, Attributes& attrs) {
+  const Expr weights = in.input(1);
+  if (!is_grouped) return weights;
+  const Dim groups = weights->shape()[0];
+  if (!groups.is_known()) fail("the number of groups must be fixed, but the weights are {}", weights->type());
+  attrs.set({"groups", groups.value()});
+  return weights.reshape_to(join_dims(in.b, {-1, weights.shape().slice(0, 2, INT64_MAX)}));
+}
+
+Values convolve(LayerReader& in, bool is_grouped) {
+  Attributes attrs = window_of(in);
+  Value* weights = weights_of(in, is_grouped, attrs);
+  return {in.input(0).apply(op::kConv, {weights}, attrs)};
+}
+
+Values convolve_backwards(LayerReader& in, bool is_grouped) {
+  Attributes attrs = window_of(in);
+  Value* weights = weights_of(in, is_grouped, attrs);
+  if (const Dims extra = in.integers("output_padding"); !extra.empty()) attrs.set({"output_padding", extra});
+  if (!in.has_input(2)) return {in.input(0).apply(op::kConvTranspose, {weights}, attrs.erase("auto_pad"))};
+  const Dims size = in.constant_ints(2);
+  if (attrs.has("auto_pad")) return {in.input(0).apply(op::kConvTranspose, {weights}, attrs.set({"output_size", size}))};
+  // Only the pads at the start hold; the size decides where the result ends.
+  Dims starts = attrs.integers("pads", Dims(2 * size.size()));
+  starts.resize(size.size());
+  const Expr whole = in.input(0).apply(op::kConvTranspose, {weights}, attrs.erase("pads"));
+  const Expr before = in.expr(in.b.i64s(starts));
+  const Expr after = before + in.b.i64s(size) - whole.shape().slice(0, 2, INT64_MAX);
+  return {whole.apply(op::kPad, {join_dims(in.b, {0, 0, -before, 0, 0, after}), 0})};
+}
+
+Attributes pool_of(LayerReader& in) {
+  Attributes attrs = window_of(in);
+  const Dims kernel = in.integers("kernel"), ones(kernel.size(), 1);
+  attrs.set({"kernel", kernel});
+  const std::string rounding = in.choice("rounding_type", {"floor", "ceil", "ceil_torch"});
+  if (rounding == "floor" || attrs.has("auto_pad")) return attrs;
+  attrs.set({"ceil_mode", true});
+  if (rounding == "ceil_torch") return attrs;
+
+  // Plain "ceil" keeps a window that starts in the end padding. Such a window has no defined value.
+  const Dims strides = attrs.integers("strides", ones), dilations = attrs.integers("dilations", ones);
+  const Dims pads = attrs.integers("pads", Dims(2 * kernel.size()));
+  const size_t count = kernel.size();
+  if (strides.size() != count || dilations.size() != count || pads.size() != 2 * count) return attrs;
+  for (size_t i = 0; i < count; ++i) {
+    const Dim length = in.input(0)->shape()[2 + i] + pads[i];
+    const Dim room = length + pads[count + i] - (Dim(kernel[i]) - 1) * dilations[i] - 1 + strides[i] - 1;
+    if (room.is_known() && length.is_known() && strides[i] > 0 && room.value() / strides[i] * strides[i] >= length.value()) {
+      fail("the last window on axis {} lies wholly in the padding", 2 + i);
+    }
+  }
+  return attrs;
+}
+
+Values import_max_pool(LayerReader& in) {
+  const Expr x = in.input(0);
+  const int64_t axis = in.integer("axis", 0);
+  const DType index_type = in.dtype("index_element_type", DType::i64);
+  if (!in.is_output_used(1)) return {x.apply(op::kMaxPool, {}, pool_of(in)), nullptr};
+  const Node* pool = in.b.add_node(op::kMaxPool, {x}, pool_of(in).set({"with_indices", true}));
+  Expr indices = in.expr(pool->output(1));
+  if (axis != 0) indices = indices.apply(op::kMod, {composite::count_of(in.b, x, normalize_axis(axis, x->rank()), x->rank())});
+  return {pool->output(0), indices.cast(index_type)};
+}
+
+Values import_average_pool(LayerReader& in) {
+  const bool counts_pads = !in.flag("exclude-pad", in.flag("exclude_pad", true));
+  return {in.input(0).apply(op::kAveragePool, {}, pool_of(in).set({"count_pads", counts_pads}))};
+}
+
+// Pools one axis to `size` windows that may overlap and differ in length.
+Expr pool_adaptively(Expr x, int64_t axis, int64_t size, bool is_max) {
+  Builder& b = x.builder();
+  if (size == 1) return x.reduce(is_max ? op::kReduceMax : op::kReduceMean, {axis}, true);
+  const Expr length = x.dim(axis), window = x.like(composite::iota(b, b.i64(size))).unsqueeze({1});
+  const Expr position = x.like(composite::iota(b, length));
+  const Expr is_inside = ((position >= window * length / size) & (position * size < (window + 1) * length))
+                             .unsqueeze(axis_range(2, x->rank() - axis + 1));
+  const Expr spread = x.unsqueeze({axis});
+  if (is_max) return spread.where(is_inside, -INFINITY).reduce(op::kReduceMax, {axis + 1}, false);
+  return spread.where(is_inside, 0).reduce(op::kReduceSum, {axis + 1}, false) /
+         is_inside.cast(x->dtype()).reduce(op::kReduceSum, {1}, false);
+}
+
+Values adaptive_pool(LayerReader& in, bool is_max) {
+  in.ignore({"index_element_type"});
+  Expr x = in.input(0);
+  const Dims sizes = in.constant_ints(1);
+  if (sizes.size() + 2 != x->rank()) fail("there must be one size for each spatial axis of {}", x->type());
+  for (size_t i = 0; i < sizes.size(); ++i) x = pool_adaptively(x, 2 + i, sizes[i], is_max);
+  return {x, nullptr};
+}
+
+// The rounding "simple" goes up where an axis shrinks, and down elsewhere.
+const char* simple_rounding(Value* x, Value* target, const Dims& axes) {
+  const std::optional<std::vector<Dim>> sizes = target->fact.elements();
+  bool shrinks = false, grows = false;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim length = x->shape()[axes[i]];
+    if (is_float(target->dtype()) && target->known() && i < target->known()->size()) {
+      shrinks |= target->known()->at<double>(i) < 1;
+      grows |= target->known()->at<double>(i) > 1;
+    } else {
+      const Dim growth = sizes && i < sizes->size() ? (*sizes)[i] - length : Dim::unknown();
+      shrinks |= !growth.is_non_negative();
+      grows |= !(Dim(0) - growth).is_non_negative();
+    }
+  }
+  if (shrinks && grows) fail("nearest_mode=\"simple\" needs axes that are known to all grow or all shrink");
+  return shrinks ? "ceil" : "floor";
+}
+
+Expr padded_for_resize(LayerReader& in) {
+  const Expr x = in.input(0);
+  Dims before = in.integers("pads_begin"), after = in.integers("pads_end");
+  const auto is_zero = [](const Dims& pads) { return std::ranges::count(pads, 0) == std::ssize(pads); };
+  if (is_zero(before) && is_zero(after)) return x;
+  before.resize(x->rank());
+  after.resize(x->rank());
+  return x.apply(op::kPad, {join_dims(in.b, {in.b.i64s(before), in.b.i64s(after)}), 0});
+}
+
+Values import_interpolate(LayerReader& in) {
+  const Expr x = padded_for_resize(in);
+  const bool is_first_version = in.layer.opset < 4, has_both_targets = !is_first_version && in.layer.opset < 11;
+  const bool by_scales = in.choice("shape_calculation_mode", {"sizes", "scales"}) == "scales";
+  const int axes_input = has_both_targets ? 3 : 2;
+  const Dims axes = is_first_version          ? in.integers("axes")
+                    : in.has_input(axes_input) ? in.constant_ints(axes_input)
+                                               : axis_range(0, x->rank());
+  if (has_both_targets) in.input(by_scales ? 1 : 2);  // The mode says which of the two counts.
+  const Expr target = by_scales ? in.input(has_both_targets ? 2 : 1) : in.input(1).cast(DType::i64);
+
+  const std::string mode = in.choice("mode", {"nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"});
+  const bool is_pillow = mode.ends_with("pillow"), antialias = (in.flag("antialias") && mode == "linear") || is_pillow;
+  std::string coordinates = in.text("coordinate_transformation_mode", "half_pixel");
+  if (is_pillow) coordinates = "half_pixel";
+  if (is_first_version) coordinates = in.flag("align_corners", true) ? "align_corners" : "asymmetric";
+  std::string rounding = in.text("nearest_mode", is_first_version ? "simple" : "round_prefer_floor");
+  if (rounding == "simple") rounding = mode == "nearest" ? simple_rounding(x, target, axes) : "floor";
+  const char* filter = mode == "nearest" ? "nearest" : mode.find("cubic") == mode.npos ? "linear" : "cubic";
+  return {x.apply(op::kResize, {target},
+                  {{"mode", filter}, {"coordinates", coordinates}, {"rounding", rounding}, {"axes", axes},
+                   {"cubic_a", in.real("cube_coeff", -0.75)}, {"antialias", antialias}, {"exclude_outside", antialias}})};
+}
+
+Values import_grid_sample(LayerReader& in) {
+  const std::string mode = in.choice("mode", {"bilinear", "bicubic", "nearest"});
+  return {in.input(0).apply(op::kGridSample, {in.input(1)},
+                            {{"mode", mode == "nearest" ? mode : mode.substr(2)},
+                             {"padding", in.text("padding_mode", "zeros")},
+                             {"align_corners", in.flag("align_corners")}})};
+}
+
+Values import_roi_align(LayerReader& in) {
+  const std::string alignment = in.choice("aligned_mode", {"asymmetric", "half_pixel_for_nn", "half_pixel"});
+  // The mode "max" is left out: it takes the largest sample, while the core's takes the largest weighted corner.
+  return {in.input(0).apply(op::kRoiAlign, {alignment == "half_pixel" ? in.input(1) + 0.5 : in.input(1), in.input(2)},
+                            {{"height", in.integer("pooled_h")},
+                             {"width", in.integer("pooled_w")},
+                             {"sampling_ratio", in.integer("sampling_ratio")},
+                             {"scale", in.real("spatial_scale")},
+                             {"mode", in.choice("mode", {"avg"})},
+                             {"half_pixel", alignment != "asymmetric"}})};
+}
+
+}  // namespace
+
+Mappings window_layers() {
+  return {
+      {"AdaptiveAvgPool", [](LayerReader& in) { return adaptive_pool(in, /*is_max=*/false); }},
+      {"AdaptiveMaxPool", [](LayerReader& in) { return adaptive_pool(in, /*is_max=*/true); }},
+      {"AvgPool", import_average_pool},
+      {"Convolution", [](LayerReader& in) { return convolve(in, /*is_grouped=*/false); }},
+      {"ConvolutionBackpropData", [](LayerReader& in) { return convolve_backwards(in, /*is_grouped=*/false); }},
+      {"GridSample", import_grid_sample},
+      {"GroupConvolution", [](LayerReader& in) { return convolve(in, /*is_grouped=*/true); }},
+      {"GroupConvolutionBackpropData", [](LayerReader& in) { return convolve_backwards(in, /*is_grouped=*/true); }},
+      {"Interpolate", import_interpolate},
+      {"MaxPool", import_max_pool},
+      {"ROIAlign", import_roi_align},
+  };
+}
+
+}  // namespace assay::openvino
