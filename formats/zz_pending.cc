@@ -8,13 +8,10 @@ using Names = std::vector<std::string>;
   __attribute__((weak)) signature { fail("not written yet: {}", #signature); }
 PENDING(Model read_onnx(const Path&, const ReadOptions&))
 PENDING(Model read_tensorflow(const Path&, const ReadOptions&))
-PENDING(Model read_openvino(const Path&, const ReadOptions&))
 PENDING(std::vector<OpCount> count_onnx_ops(const Path&))
 PENDING(std::vector<OpCount> count_tensorflow_ops(const Path&))
-PENDING(std::vector<OpCount> count_openvino_ops(const Path&))
 PENDING(Names supported_onnx_ops())
 PENDING(Names supported_tensorflow_ops())
-PENDING(Names supported_openvino_ops())
 PENDING(Names write_onnx(const Model&, const Path&))
 PENDING(Names write_openvino(const Model&, const Path&))
 PENDING(OnnxValue read_onnx_value(const Path&, const Type&))

@@ -100,19 +100,19 @@ uint64_t mask_of(LayerReader& in, const char* name) {
 }
 
 Values import_strided_slice(LayerReader& in) {
-  const Expr begin = in.vector_input(1);
-  Value* strides = in.has_input(3) ? in.vector_input(3) : in.b.add(op::kBroadcast, {in.b.i64(1), begin.shape()});
-  return {strided_slice(in.b, in.input(0), begin, in.vector_input(2), strides,
-                        {.begin = mask_of(in, "begin_mask"),
-                         .end = mask_of(in, "end_mask"),
-                         .ellipsis = mask_of(in, "ellipsis_mask"),
+  const SliceMasks masks{.ellipsis = mask_of(in, "ellipsis_mask"),
                          .new_axis = mask_of(in, "new_axis_mask"),
-                         .shrink_axis = mask_of(in, "shrink_axis_mask")})};
+                         .shrink = mask_of(in, "shrink_axis_mask"),
+                         .begin = mask_of(in, "begin_mask"),
+                         .end = mask_of(in, "end_mask")};
+  Value* strides = in.has_input(3) ? static_cast<Value*>(in.vector_input(3)) : nullptr;
+  return {strided_slice(in.b, in.input(0), in.vector_input(1), in.vector_input(2), strides, masks)};
 }
 
 Values import_pad(LayerReader& in) {
   const Expr x = in.input(0);
-  return {x.apply(op::kPad, {in.b.concat({in.vector_input(1), in.vector_input(2)}, 0), in.has_input(3) ? in.input(3) : x.like(0)},
+  return {x.apply(op::kPad,
+                  {in.b.concat({in.vector_input(1), in.vector_input(2)}, 0), in.has_input(3) ? in.input(3) : x.like(0)},
                   {{"mode", in.choice("pad_mode", {"constant", "edge", "reflect", "symmetric"})}})};
 }
 
@@ -156,7 +156,9 @@ Values import_roll(LayerReader& in) {
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
     const Expr length = x.dim(axes[i]);
     const Expr cut = (-shifts.slice(0, i, i + 1)).apply(op::kFloorMod, {length.apply(op::kMax, {1})});
-    const auto piece = [&](Value* start, Value* end) { return x.apply(op::kSlice, {start, end, in.b.i64s({axes[i]}), in.b.i64s({1})}); };
+    const auto piece = [&](Value* start, Value* end) {
+      return x.apply(op::kSlice, {start, end, in.b.i64s({axes[i]}), in.b.i64s({1})});
+    };
     x = in.expr(in.b.concat({piece(cut, in.b.i64s({INT64_MAX})), piece(in.b.i64s({0}), cut)}, axes[i]));
   }
   return {x};
@@ -185,7 +187,8 @@ Values regroup_batch(LayerReader& in, decltype(composite::batch_to_space)* lower
 
 Values import_eye(LayerReader& in) {
   const auto positions = [&](int i) { return in.expr(composite::iota(in.b, in.vector_input(i))); };
-  const Expr eye = (positions(0).unsqueeze({1}) + in.vector_input(2)).equals(positions(1)).cast(in.dtype("output_type"));
+  const Expr eye =
+      (positions(0).unsqueeze({1}) + in.vector_input(2)).equals(positions(1)).cast(in.dtype("output_type"));
   if (!in.has_input(3)) return {eye};
   return {eye.apply(op::kBroadcast, {join_dims(in.b, {in.vector_input(3), eye.shape()})})};
 }

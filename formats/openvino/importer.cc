@@ -25,15 +25,16 @@ bool is_port(const Layer& layer) { return layer.kind == "parameter" || layer.kin
 std::shared_ptr<const Origin> origin_of(const Layer& layer) {
   Origin origin{std::string(layer.name), std::string(layer.type)};
   for (const pugi::xml_attribute attribute : layer.xml.child("data").attributes()) {
-    origin.attributes += fmt::format("{}{}={}", origin.attributes.empty() ? "" : ", ", attribute.name(), attribute.value());
+    origin.attributes +=
+        fmt::format("{}{}={}", origin.attributes.empty() ? "" : ", ", attribute.name(), attribute.value());
   }
   return std::make_shared<const Origin>(std::move(origin));
 }
 
-Dim parse_length(std::string_view text, std::string_view label) {
+Dim parse_length(std::string_view text) {
   const size_t dots = text.find("..");
   const std::string_view low = text.substr(0, dots);
-  if (text == "?" || text == "-1" || (dots != text.npos && low != text.substr(dots + 2))) return Dim::symbol(label);
+  if (text == "?" || text == "-1" || (dots != text.npos && low != text.substr(dots + 2))) return Dim::symbol("?");
   const int64_t length = parse_integer(low);
   if (length < 0) fail("the length {} is negative", length);
   return length;
@@ -70,9 +71,7 @@ Values Importer::import_layer(Builder& b, const Layer& layer, Values inputs) {
     return outputs;
   } catch (Error& error) {
     // The builder names the layer when a rule rejects one of its nodes.
-    if (std::string_view(error.what()).find(fmt::format("'{}'", layer.name)) == std::string_view::npos) {
-      error.add_place(layer.place());
-    }
+    if (!std::string_view(error.what()).ends_with(layer.place())) error.add_place(layer.place());
     throw;
   }
 }
@@ -87,7 +86,8 @@ void Importer::build_body(Builder& b, const Net& body, LayerValues& values) {
     const Layer& layer = body.layers[position];
     for (size_t i = 0; i < layer.outputs.size() && !is_port(layer); ++i) {
       Value* value = values[position][i];
-      if (value != nullptr && &value->graph() == &b.graph() && value->names.empty()) value->names = tensor_names(layer, i);
+      if (value != nullptr && &value->graph() == &b.graph() && value->names.empty())
+        value->names = tensor_names(layer, i);
     }
   }
 }
@@ -136,7 +136,7 @@ Type declared_type(LayerReader& parameter) {
   std::vector<Dim> dims;
   for (const std::string_view length : split_list(text)) {
     if (dims.size() == limits::kRank) fail("the shape has more than {} axes", limits::kRank);
-    dims.push_back(parse_length(length, fmt::format("d{}", dims.size())));
+    dims.push_back(parse_length(length));
   }
   return {dtype, std::move(dims)};
 }

@@ -13,9 +13,8 @@ namespace {
 using Names = std::vector<std::string>;
 
 struct Document {
-  explicit Document(const std::filesystem::path& path) {
-    const auto file = MappedFile::open(path);
-    const pugi::xml_parse_result parsed = xml.load_buffer(file->contents().data(), file->contents().size());
+  explicit Document(std::string_view text) {
+    const pugi::xml_parse_result parsed = xml.load_buffer(text.data(), text.size());
     if (!parsed) fail("this is not well-formed XML: {}, at byte {}", parsed.description(), parsed.offset);
     root = xml.child("net");
     if (!root) fail("this is not OpenVINO IR: its root is <{}>, not <net>", xml.document_element().name());
@@ -28,6 +27,12 @@ struct Document {
   int64_t version;
 };
 
+template <class Work>
+auto with_document(const std::filesystem::path& path, const Work& work) {
+  const auto file = MappedFile::open(path);
+  return within([&] { return "in " + path.string(); }, [&] { return work(Document(file->contents())); });
+}
+
 // Every name by which an output of the main net can be asked for. A layer's name yields to the tensor names.
 class NameTable {
  public:
@@ -37,7 +42,8 @@ class NameTable {
         const Layer& layer = net.layers[position];
         names_[position].resize(layer.outputs.size());
         for (int output = 0; output < std::ssize(layer.outputs); ++output) {
-          for (const std::string& name : after_layer ? Names{name_after_layer(layer, output)} : tensor_names(layer, output)) {
+          for (const std::string& name :
+               after_layer ? Names{name_after_layer(layer, output)} : tensor_names(layer, output)) {
             add(name, {position, output});
           }
         }
@@ -107,7 +113,8 @@ class ModelReader {
     importer_.build(builder_, net_, order, values_);
     name_values();
     if (chosen.empty()) add_results();
-    for (size_t i = 0; i < chosen.size(); ++i) add_output({chosen_outputs[i]}, values_[chosen[i].layer][chosen[i].output]);
+    for (size_t i = 0; i < chosen.size(); ++i)
+      add_output({chosen_outputs[i]}, values_[chosen[i].layer][chosen[i].output]);
     if (outputs_.empty()) fail("the model has no Result");
     model_.graph->set_outputs(outputs_);
     model_.graph->erase_dead_nodes();
@@ -189,16 +196,18 @@ class ModelReader {
 }  // namespace openvino
 
 Model read_openvino(const std::filesystem::path& path, const ReadOptions& options) {
-  const openvino::Document document(path);
-  return openvino::ModelReader(path, document).read(options.outputs);
+  return openvino::with_document(path, [&](const openvino::Document& document) {
+    return openvino::ModelReader(path, document).read(options.outputs);
+  });
 }
 
 std::vector<OpCount> count_openvino_ops(const std::filesystem::path& path) {
-  const openvino::Document document(path);
-  const openvino::Net net(document.root);
-  OpCensus census;
-  count_layers(net, net.needed_for(net.results), census);
-  return census.counts();
+  return openvino::with_document(path, [](const openvino::Document& document) {
+    const openvino::Net net(document.root);
+    OpCensus census;
+    count_layers(net, net.needed_for(net.results), census);
+    return census.counts();
+  });
 }
 
 std::vector<std::string> supported_openvino_ops() { return openvino::supported_layers(); }
