@@ -12,7 +12,7 @@ namespace assay {
 /// Changes to a model's interface. A name is that of a port, an alias or a value of the main graph. It matches exactly,
 /// then without a trailing ":0" on either side.
 struct Cut {
-  /// Tensors to turn into inputs. They come first; of the model's own inputs, those that are still needed stay.
+  /// Tensors to turn into inputs. They follow those of the model's own inputs that are still needed.
   std::vector<std::string> inputs;
   /// Tensors to use as the outputs. Empty keeps the model's own.
   std::vector<std::string> outputs;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <memory>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -34,15 +34,30 @@ class Patch : public Builder {
     replacements.emplace_back(from, to);
     return {true};
   }
-  /// Replaces every output. The node is erased even if it has an effect.
+  /// Replaces every output; null will do for an unused one. The node is erased even if it has an effect.
   Outcome replace(const Node& node, const Values& to) {
-    for (size_t i = 0; i < to.size(); ++i) replacements.emplace_back(node.output(i), to[i]);
+    for (size_t i = 0; i < to.size(); ++i) {
+      if (to[i] != nullptr) replacements.emplace_back(node.output(i), to[i]);
+    }
     replaced_node = &node;
     return {true};
   }
 
+  /// A `T` that lasts while the driver works on this graph, for a rule that needs a table.
+  template <class T>
+  T& state() {
+    static constexpr char kKey = 0;
+    for (const auto& [key, object] : states_) {
+      if (key == &kKey) return *static_cast<T*>(object.get());
+    }
+    return *static_cast<T*>(states_.emplace_back(&kKey, std::make_shared<T>()).second.get());
+  }
+
   std::vector<std::pair<Value*, Value*>> replacements;
   const Node* replaced_node = nullptr;
+
+ private:
+  std::vector<std::pair<const char*, std::shared_ptr<void>>> states_;
 };
 
 struct Rule {
@@ -53,7 +68,8 @@ struct Rule {
 };
 
 /// Applies the rules, earlier ones first, until none applies, in regions too. Returns the number of rewrites.
-/// Cost is linear in the graph. Fails, naming the rules, if they do not converge.
+/// A rule that throws Error has declined: the node is at fault, and fails if a run reaches it.
+/// Cost is linear in the graph. Fails, naming the rule, if they do not converge.
 int64_t apply_rules(Graph& graph, std::span<const Rule> rules);
 
 }  // namespace assay

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "core/ops/ops.h"
+#include "passes/rewrite.h"
+
+/// What rules ask about values.
+namespace assay {
+
+/// The number that every element of a known, non-empty tensor has. The sign of a zero counts.
+std::optional<double> uniform_number(const Value* value);
+/// Whether that is exactly `number`.
+bool is_all(const Value* value, double number);
+
+/// Whether two values provably hold the same elements.
+bool same_value(const Value* a, const Value* b);
+
+/// Whether broadcasting with `operand` provably leaves a tensor of this shape as it is.
+bool broadcasts_into(const Shape& operand, const Shape& shape);
+
+/// The input of a binary node that is not `operand`.
+Value* other_input(const Node& node, const Value* operand);
+
+/// The known axes in `value`, made non-negative.
+std::optional<Dims> known_axes(const Value* value, int rank);
+
+/// A Reshape of `x` to `lengths` with a constant target; null if none means the same for every length of the symbols,
+/// zero included. The caller must know that the number of elements stays. One length may be -1.
+Value* reshape_by_constant(Builder& builder, Value* x, std::span<const Dim> lengths);
+
+}  // namespace assay

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+
+#include "passes/rewrite.h"
+
+/// The rules of each pass. Each list is defined in the file of the same name.
+namespace assay::rules {
+
+using List = const std::span<const Rule>;
+
+extern List kDeadCode;
+extern List kFoldConstants;
+extern List kFoldSmallConstants;  ///< The same, but it leaves large results to the run.
+extern List kFoldShapes;
+extern List kNoOps;
+extern List kMergeDuplicates;
+extern List kControlFlow;
+extern List kCountLoops;
+extern List kLists;
+extern List kScanOutputs;
+extern List kLowerLists;
+extern List kSparseToDense;
+
+}  // namespace assay::rules

@@ -1,0 +1,71 @@
+// A list that a loop only fills, one element per iteration, becomes a scan output.
+#include "passes/list_facts.h"
+#include "passes/loop_edit.h"
+#include "passes/match.h"
+#include "passes/rules.h"
+
+namespace assay {
+namespace {
+
+/// The rows that were written, followed by zeros for the slots that were not.
+Value* with_unset_rows(Builder& builder, Value* rows, Value* length, bool may_grow) {
+  length = builder.cast(builder.reshape(length, {1}), DType::i64);
+  Value* unset = builder.add(op::kSub, {length, builder.dims_of(rows, {0})});
+  if (may_grow) {
+    unset = builder.add(op::kMax, {unset, builder.i64(0)});
+  } else {
+    builder.add_node(op::kCheck, {builder.add(op::kGreaterEqual, {unset, builder.i64(0)})},
+                     {{"message", "the loop writes outside its list"}});
+  }
+  return append_zero_rows(builder, rows, unset);
+}
+
+Outcome scan_list(const Node& loop, int carried, Patch& patch) {
+  const Node* write = only_write(loop, carried);
+  const Node* reserve = loop.input(2 + carried)->producer_if(op::kListReserve);
+  const std::optional<Filling> filling = write && reserve ? filling_of(loop, *write, *reserve) : std::nullopt;
+  if (!filling) return declined("the loop does not fill a new list in order");
+  const Value* element = written_element(*write);
+  // With no trips, only a static shape tells what the unset slots hold.
+  if (*filling == Filling::part ? !element->type().is_static() : !is_uniform(element->shape())) {
+    return declined("the elements may differ in shape");
+  }
+
+  LoopEdit edit(loop, patch);
+  edit.drop_carried(carried);
+  const int scan = edit.add_scan(edit.copy_of(element));
+  (void)edit.finish();
+  Value* rows = edit.result(scan);
+  if (*filling == Filling::backwards) rows = patch.reverse(rows, {0});
+  if (*filling == Filling::part) rows = with_unset_rows(patch, rows, reserve->input(0), write->attrs.flag("grow"));
+  return patch.replace(loop.output(carried), patch.add(op::kListUnstack, {rows}));
+}
+
+/// Keras keeps the last step of a recurrent layer by writing each to slot 0.
+Outcome carry_only_slot(const Node& loop, int carried, Patch& patch) {
+  const Node* write = only_write(loop, carried);
+  const Node* reserve = loop.input(2 + carried)->producer_if(op::kListReserve);
+  if (!write || !reserve || !write->is(op::kListSet) || !is_all(write->input(1), 0) || !is_all(reserve->input(0), 1)) {
+    return declined("the loop does not overwrite a list of one");
+  }
+  const Type& type = write->input(2)->type();
+  if (!type.is_static()) return declined("the shape of the unset slot is not known");
+
+  LoopEdit edit(loop, patch);
+  Value* zeros = patch.add(op::kBroadcast, {patch.scalar(0, type.dtype), patch.i64s(type.shape.static_dims())});
+  edit.drop_carried(carried);
+  const int last = edit.add_carried(zeros, edit.body().graph().add_input(type), edit.copy_of(write->input(2)));
+  (void)edit.finish();
+  return patch.replace(loop.output(carried), patch.add(op::kListUnstack, {patch.unsqueeze(edit.result(last), {0})}));
+}
+
+constexpr Rule kRules[] = {
+    {.name = "scan-list", .root = &op::kLoop, .apply = for_any_carried_list<scan_list>},
+    {.name = "carry-only-slot", .root = &op::kLoop, .apply = for_any_carried_list<carry_only_slot>},
+};
+
+}  // namespace
+
+constinit rules::List rules::kScanOutputs = kRules;
+
+}  // namespace assay
