@@ -13,7 +13,6 @@ PENDING(std::vector<OpCount> count_tensorflow_ops(const Path&))
 PENDING(Names supported_onnx_ops())
 PENDING(Names supported_tensorflow_ops())
 PENDING(Names write_onnx(const Model&, const Path&))
-PENDING(Names write_openvino(const Model&, const Path&))
 PENDING(OnnxValue read_onnx_value(const Path&, const Type&))
 PENDING(void write_onnx_value(const OnnxValue&, const Path&))
 }  // namespace assay

@@ -55,7 +55,8 @@ inline constexpr DirectOp kReduceOps[] = {
 };
 
 /// The reductions of scatters: IR's word, then the core's.
-inline constexpr std::pair<std::string_view, std::string_view> kReductions[] = {
+using ReductionName = std::pair<std::string_view, std::string_view>;
+inline constexpr ReductionName kReductions[] = {
     {"none", "none"}, {"sum", "add"}, {"sub", "sub"}, {"prod", "mul"}, {"min", "min"}, {"max", "max"},
 };
 
