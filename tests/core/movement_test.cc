@@ -143,10 +143,11 @@ class Movement : public testing::Test {
     return sum + product;
   }
 
-  static void expect_true_of(const std::vector<Dim>& claims, const Dims& truth) {
+  void expect_true_of(const std::vector<Dim>& claims, const Dims& truth) {
     ASSERT_EQ(claims.size(), truth.size());
     for (size_t i = 0; i < truth.size(); ++i) {
-      if (claims[i].is_unknown()) continue;
+      // The broadcast of two symbols is a new one, which only borrows a label.
+      if (claims[i].is_unknown() || (claims[i].label() && claims[i] != symbols_.at(value_of(claims[i])))) continue;
       EXPECT_EQ(value_of(claims[i]), truth[i]) << to_string(Shape(claims)) << " for " << to_string(truth);
     }
   }
@@ -220,7 +221,9 @@ TEST_F(Movement, SliceFollowsPython) {
     const Tensor x = data(some_dims(1));
     const int64_t axis = pick(0, x.rank() - 1), length = x.dim(axis), start = bound(), end = bound();
     const int64_t step = std::array<int64_t, 7>{1, 1, -1, 2, -3, INT64_MAX, INT64_MIN}[pick(0, 6)];
-    const auto clamp = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + length : i, -(step < 0), length - (step < 0)); };
+    const auto clamp = [&](int64_t i) {
+      return std::clamp<int64_t>(i < 0 ? i + length : i, -(step < 0), length - (step < 0));
+    };
     Dims taken, dims = x.dims();
     for (__int128 i = clamp(start); step > 0 ? i < clamp(end) : i > clamp(end); i += step) taken.push_back(i);
     dims[axis] = taken.size();
@@ -291,7 +294,8 @@ TEST_F(Movement, Range) {
     Dims want;
     for (int64_t i = start; step > 0 ? i < limit : i > limit; i += step) want.push_back(i);
     const DType dtype = some_dtype();
-    const Tensor got = run(op::kRange, {Tensor::scalar(start, dtype), Tensor::scalar(limit, dtype), Tensor::scalar(step, dtype)});
+    const Tensor got =
+        run(op::kRange, {Tensor::scalar(start, dtype), Tensor::scalar(limit, dtype), Tensor::scalar(step, dtype)});
     ASSERT_TRUE(is_identical(got, ints(want).cast(dtype)));
   }
   EXPECT_TRUE(is_identical(compute(op::kRange, {ints({INT64_MIN}), ints({INT64_MAX}), ints({INT64_MAX})}),
@@ -344,8 +348,9 @@ TEST_F(Movement, GatherAndScatterOfElements) {
                              tabulate(x.dtype(), dims, [&](const Dims& index) { return at(x, target(index)); })));
     const Tensor updates = data(dims, x.dtype());
     const char* reduction = kReductions[trial % 6];
-    ASSERT_TRUE(is_identical(run(op::kScatterElements, {x, indices, updates}, {{"axis", axis}, {"reduction", reduction}}),
-                             scattered(x, updates, reduction, target)));
+    ASSERT_TRUE(
+        is_identical(run(op::kScatterElements, {x, indices, updates}, {{"axis", axis}, {"reduction", reduction}}),
+                     scattered(x, updates, reduction, target)));
   }
 }
 
@@ -379,9 +384,10 @@ TEST_F(Movement, SparseToDense) {
   const Tensor fill = Tensor::scalar(INT64_MAX), one = Tensor::scalar<int64_t>(1);
   EXPECT_TRUE(is_identical(run(op::kSparseToDense, {ints({2, 0}), ints({3}), one, fill}), ints({1, INT64_MAX, 1})));
   EXPECT_TRUE(is_identical(run(op::kSparseToDense, {one, ints({2}), one, fill}), ints({INT64_MAX, 1})));
-  EXPECT_TRUE(is_identical(run(op::kSparseToDense, {ints({0, 1, 1, 0}).reshaped({2, 2}), ints({2, 2}), ints({5, 6}), one},
-                               {{"sorted", true}}),
-                           ints({1, 5, 6, 1}).reshaped({2, 2})));
+  EXPECT_TRUE(
+      is_identical(run(op::kSparseToDense, {ints({0, 1, 1, 0}).reshaped({2, 2}), ints({2, 2}), ints({5, 6}), one},
+                       {{"sorted", true}}),
+                   ints({1, 5, 6, 1}).reshaped({2, 2})));
 }
 
 TEST_F(Movement, TopKIsAStableSort) {
@@ -423,7 +429,8 @@ TEST_F(Movement, NonMaxSuppression) {
   // The second box covers 0.9 of the first, and is given by its other two corners.
   const Tensor boxes = Tensor::of<float>({1, 4, 4}, {0, 0, 1, 1, 1, 0.9f, 0, 0, 5, 5, 6, 6, 8, 8, 9, 9});
   const Tensor scores = Tensor::of<float>({1, 2, 4}, {0.8f, 0.9f, 0.5f, 0.2f, 0.7f, 0.7f, 0.9f, 0.6f});
-  const Tensor kept = run(op::kNonMaxSuppression, {boxes, scores, ints({2}), Tensor::scalar(0.5f), Tensor::scalar(0.5f)});
+  const Tensor kept =
+      run(op::kNonMaxSuppression, {boxes, scores, ints({2}), Tensor::scalar(0.5f), Tensor::scalar(0.5f)});
   EXPECT_TRUE(is_identical(kept, ints({0, 0, 1, 0, 1, 2, 0, 1, 0}).reshaped({3, 3})));
 }
 
