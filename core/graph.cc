@@ -56,7 +56,11 @@ std::string place_of(const OpDef& op, const Origins& origins) {
 
 std::string place_of(const Node& node) { return place_of(node.op(), node.origins); }
 
-Graph::Graph() : sink_(new_node(kSink, {})) { live_nodes_ = 0; }
+Graph::Graph() {
+  sink_ = new_node(kSink, {});
+  live_nodes_ = 0;
+}
+
 Graph::~Graph() = default;
 
 std::vector<Node*> Graph::nodes() const {

@@ -12,6 +12,7 @@ constexpr size_t kMaxEvents = 1'000'000;
 
 std::mutex mutex;
 std::vector<TraceEvent> recorded;
+std::vector<size_t> starts;  // Where the events of each running trace begin.
 int64_t origin_ns = 0;
 
 int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
@@ -28,15 +29,17 @@ std::atomic<bool> is_tracing = false;
 
 void start_trace() {
   const std::lock_guard lock(mutex);
-  recorded.clear();
-  origin_ns = now_ns();
+  if (starts.empty()) origin_ns = now_ns();
+  starts.push_back(recorded.size());
   is_tracing = true;
 }
 
 std::vector<TraceEvent> stop_trace() {
   const std::lock_guard lock(mutex);
-  is_tracing = false;
-  return std::exchange(recorded, {});
+  const auto start = static_cast<ptrdiff_t>(starts.back());
+  starts.pop_back();
+  is_tracing = !starts.empty();
+  return is_tracing ? std::vector(recorded.begin() + start, recorded.end()) : std::exchange(recorded, {});
 }
 
 std::string to_chrome_trace(const std::vector<TraceEvent>& events) {

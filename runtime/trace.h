@@ -18,7 +18,7 @@ struct TraceEvent {
 };
 
 /// Starts recording, for the whole process, each kernel that a `Program` runs and each `TraceSpan`.
-/// Only the first million events are kept.
+/// Only the first million events are kept. Traces nest: each stop gives the events since its own start.
 void start_trace();
 std::vector<TraceEvent> stop_trace();
 
