@@ -13,7 +13,9 @@ constexpr uint64_t kMaxFieldNumber = (1 << 29) - 1;
   fail("the file is truncated or damaged: a field runs past the end of its message");
 }
 
-inline uint64_t take_varint(std::string_view& rest) {
+}  // namespace
+
+uint64_t take_varint(std::string_view& rest) {
   uint64_t value = 0;
   for (int shift = 0; shift < 64 && !rest.empty(); shift += 7) {
     const auto byte = static_cast<uint8_t>(rest.front());
@@ -24,14 +26,12 @@ inline uint64_t take_varint(std::string_view& rest) {
   fail_truncated();
 }
 
-inline std::string_view take_bytes(std::string_view& rest, uint64_t size) {
+std::string_view take_bytes(std::string_view& rest, uint64_t size) {
   if (size > rest.size()) fail_truncated();
   const std::string_view bytes(rest.data(), size);
   rest.remove_prefix(size);
   return bytes;
 }
-
-}  // namespace
 
 float Field::real() const {
   expect(Encoding::fixed32);
@@ -77,6 +77,73 @@ Fields& Fields::operator++() {
       field_.refuse();
   }
   return *this;
+}
+
+void Message::put_varint(uint64_t value) {
+  for (; value >= 0x80; value >>= 7) own_.push_back(static_cast<char>(value | 0x80));
+  own_.push_back(static_cast<char>(value));
+}
+
+void Message::put_header(int field, size_t size) {
+  put_tag(field, Encoding::delimited);
+  put_varint(size);
+}
+
+Message& Message::integer(int field, int64_t value) {
+  put_tag(field, Encoding::varint);
+  put_varint(static_cast<uint64_t>(value));
+  return *this;
+}
+
+Message& Message::real(int field, float value) {
+  put_tag(field, Encoding::fixed32);
+  own_.append(reinterpret_cast<const char*>(&value), sizeof value);
+  return *this;
+}
+
+Message& Message::bytes(int field, std::string_view payload) {
+  put_header(field, payload.size());
+  own_ += payload;
+  return *this;
+}
+
+Message& Message::borrowed(int field, std::string_view payload) {
+  constexpr size_t kCheaperToCopy = 4096;
+  if (payload.size() < kCheaperToCopy) return bytes(field, payload);
+  put_header(field, payload.size());
+  loans_.push_back({own_.size(), payload});
+  borrowed_size_ += payload.size();
+  return *this;
+}
+
+Message& Message::nested(int field, const Message& message) {
+  put_header(field, message.size());
+  return merge(message);
+}
+
+Message& Message::merge(const Message& other) {
+  for (const Loan& loan : other.loans_) loans_.push_back({own_.size() + loan.position, loan.payload});
+  own_ += other.own_;
+  borrowed_size_ += other.borrowed_size_;
+  return *this;
+}
+
+void Message::clear() {
+  own_.clear();
+  loans_.clear();
+  borrowed_size_ = 0;
+}
+
+std::vector<std::string_view> Message::pieces() const {
+  std::vector<std::string_view> pieces;
+  size_t done = 0;
+  for (const Loan& loan : loans_) {
+    pieces.push_back(std::string_view(own_).substr(done, loan.position - done));
+    pieces.push_back(loan.payload);
+    done = loan.position;
+  }
+  pieces.push_back(std::string_view(own_).substr(done));
+  return pieces;
 }
 
 }  // namespace assay::wire

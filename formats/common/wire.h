@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <iterator>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +11,10 @@
 namespace assay::wire {
 
 enum class Encoding : uint8_t { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
+
+/// These two consume the front of `rest`, and fail if it is too short.
+uint64_t take_varint(std::string_view& rest);
+std::string_view take_bytes(std::string_view& rest, uint64_t size);
 
 /// One field of a message. Each getter fails if the field is encoded otherwise.
 class Field {
@@ -52,6 +57,40 @@ class Fields {
  private:
   std::string_view rest_;
   Field field_;
+};
+
+/// A message that is being written. Large payloads are only borrowed, so that they go straight to the file.
+class Message {
+ public:
+  Message& integer(int field, int64_t value);
+  Message& real(int field, float value);
+  Message& bytes(int field, std::string_view payload);
+  /// `payload` must outlive this message and those that it is nested in.
+  Message& borrowed(int field, std::string_view payload);
+  Message& nested(int field, const Message& message);
+  /// Appends the fields of another message.
+  Message& merge(const Message& other);
+
+  void clear();
+  size_t size() const { return own_.size() + borrowed_size_; }
+  /// The serialized message, to be joined or written in order.
+  std::vector<std::string_view> pieces() const;
+
+ private:
+  struct Loan {
+    size_t position;  // In `own_`.
+    std::string_view payload;
+  };
+
+  void put_varint(uint64_t value);
+  void put_tag(int field, Encoding encoding) {
+    put_varint(static_cast<uint64_t>(field) << 3 | static_cast<int>(encoding));
+  }
+  void put_header(int field, size_t size);
+
+  std::string own_;
+  std::vector<Loan> loans_;
+  size_t borrowed_size_ = 0;
 };
 
 }  // namespace assay::wire
