@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <optional>
+
+#include "core/kernels/row_kernel.h"
 
 namespace assay {
 
@@ -15,8 +15,12 @@ struct Activation {
 
   /// For Relu and Clip, which are applied in registers. A NaN passes through.
   std::optional<Bounds> clamp;
-  /// For the rest: changes `count` elements in place.
-  std::function<void(void* data, int64_t count)> row;
+  /// For the rest; without a loop otherwise.
+  RowKernel row;
+
+  void apply_row(void* data, int64_t count) const {
+    if (row.loop != nullptr) row(data, data, count);
+  }
 };
 
 }  // namespace assay

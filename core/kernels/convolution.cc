@@ -13,6 +13,7 @@ namespace {
 // A piece has enough pixels to pay for reading the filters, and no more than keep its offsets and its input in cache.
 constexpr int64_t kLeastPiecePixels = 384;
 constexpr int64_t kMostPiecePixels = 2048;
+constexpr int64_t kScaledRows = 72;
 
 /// Replaces each offset by `count` of them, `step` apart.
 void subdivide(Dims& offsets, int64_t count, int64_t step) {
@@ -29,6 +30,13 @@ int64_t span_of(const WindowAxis& axis, int64_t outputs) { return (outputs - 1) 
 bool reads_padding(const WindowAxis& axis) { return axis.pad_begin > 0 || span_of(axis, axis.output) > axis.input; }
 
 }  // namespace
+
+Dims ConvShape::output_dims() const {
+  Dims dims = {batch};
+  for (const WindowAxis& axis : window) dims.push_back(axis.output);
+  dims.push_back(filters);
+  return dims;
+}
 
 bool ConvShape::is_pointwise() const {
   return std::all_of(window.begin(), window.end(), [](const WindowAxis& axis) {
@@ -152,6 +160,25 @@ void DirectConv<T>::run(const T* x, const Filters& filters, T* y, const Epilogue
   const int64_t pieces = ceil_div(shape_.batch, piece_samples_) * ceil_div(shape_.window[0].output, piece_slices_);
   for_each_block(pieces, fma_nanoseconds<T>(row_offsets_.size() * column_offsets_.size() * shape_.filters),
                  [&](int64_t piece) { run_piece(piece, x, filters, y, epilogue); });
+}
+
+template <class T>
+void DirectConv<T>::run_scaled(const T* x, const T* scales, const Filters& filters, T* y,
+                               const Epilogue<T>& epilogue) const {
+  const int64_t channels = shape_.channels, pixels = shape_.output_pixels(), rows = shape_.batch * pixels;
+  const int64_t block_rows = even_share(rows, kScaledRows);
+  for_each_block(ceil_div(rows, block_rows), fma_nanoseconds<T>(block_rows * channels * shape_.filters),
+                 [&](int64_t i) {
+                   const int64_t begin = i * block_rows, end = std::min(begin + block_rows, rows);
+                   const Scratch scaled((end - begin) * channels * sizeof(T));
+                   for (int64_t row = begin, next = 0; row < end; row = next) {
+                     next = std::min(round_up(row + 1, pixels), end);
+                     scale_pixels(x + row * channels, scales + row / pixels * channels, next - row, channels,
+                                  scaled.as<T>() + (row - begin) * channels);
+                   }
+                   multiply<T>({scaled.as<T>(), end - begin, channels}, filters[0], y + begin * shape_.filters,
+                               shape_.filters, epilogue.from(begin));
+                 });
 }
 
 template <class T>

@@ -20,6 +20,7 @@ struct ConvShape {
   int64_t taps() const { return volume(window, &WindowAxis::kernel); }
   int64_t input_pixels() const { return volume(window, &WindowAxis::input); }
   int64_t output_pixels() const { return volume(window, &WindowAxis::output); }
+  Dims output_dims() const;
   bool is_depthwise() const { return groups > 1 && groups == channels; }
   /// Each output pixel is a matrix product of the input pixel in its place.
   bool is_pointwise() const;
@@ -32,8 +33,11 @@ class DirectConv {
   using Filters = std::vector<PackedMatrix<T>>;
 
   explicit DirectConv(ConvShape shape);
+  const ConvShape& shape() const { return shape_; }
   Filters pack(const std::byte* weights) const;
   void run(const T* x, const Filters& filters, T* y, const Epilogue<T>& epilogue) const;
+  /// For a pointwise convolution in one group: of `x` times `scales`, which is [sample][channel].
+  void run_scaled(const T* x, const T* scales, const Filters& filters, T* y, const Epilogue<T>& epilogue) const;
 
  private:
   void choose_pieces();
@@ -59,10 +63,10 @@ class DepthwiseConv {
   using Filters = std::shared_ptr<const T>;
 
   explicit DepthwiseConv(ConvShape shape) : shape_(std::move(shape)), sources_(shape_.window) {}
+  const ConvShape& shape() const { return shape_; }
   Filters pack(const std::byte* weights) const;
   void run(const T* x, const Filters& filters, T* y, const Epilogue<T>& epilogue) const;
 
-  const ConvShape& shape() const { return shape_; }
   /// One line of one sample, if there is one filter per channel. See `WindowLine` for the mask.
   void run_line(int64_t line, const T* x, int64_t line_mask, const Filters& filters, T* y,
                 const Epilogue<T>& epilogue) const;
@@ -80,6 +84,7 @@ class TransposedConv {
 
   explicit TransposedConv(ConvShape shape)
       : shape_(std::move(shape)), sources_(shape_.window, WindowKind::transposed) {}
+  const ConvShape& shape() const { return shape_; }
   Filters pack(const std::byte* weights) const;
   void run(const T* x, const Filters& filters, T* y, const Epilogue<T>& epilogue) const;
 

@@ -85,15 +85,15 @@ class Product {
     for (int64_t group = first_panel * width; group < end; group += kActivatedColumns) {
       const int64_t group_end = std::min(group + kActivatedColumns, end);
       for (int64_t column = group; column < group_end; column += width) run_panel(row, rows, column);
-      if (epilogue_.activation && epilogue_.activation->row) {
+      if (epilogue_.activation && epilogue_.activation->row.loop) {
         activate(c_ + row * c_stride_ + group, rows, group_end - group);
       }
     }
   }
 
   void activate(T* c, int64_t rows, int64_t columns) const {
-    if (columns == c_stride_) return epilogue_.activation->row(c, rows * columns);
-    for (int64_t row = 0; row < rows; ++row) epilogue_.activation->row(c + row * c_stride_, columns);
+    if (columns == c_stride_) return epilogue_.activation->apply_row(c, rows * columns);
+    for (int64_t row = 0; row < rows; ++row) epilogue_.activation->apply_row(c + row * c_stride_, columns);
   }
 
   void run_panel(int64_t row, int64_t rows, int64_t column) const {
@@ -162,6 +162,16 @@ PackedMatrix<T>::PackedMatrix(const MatrixView& matrix, void* memory)
 }
 
 template <class T>
+int64_t PackedMatrix<T>::panel_width() {
+  return tile_kernels<T>().panel_width;
+}
+
+template <class T>
+int64_t PackedMatrix<T>::padded_width(int64_t columns) {
+  return round_up(columns, tile_kernels<T>().lanes);
+}
+
+template <class T>
 void multiply(const LeftMatrix<T>& a, const PackedMatrix<T>& b, T* c, int64_t c_stride, const Epilogue<T>& epilogue) {
   if (a.rows > 0 && b.columns() > 0) Product<T>(a, b, c, c_stride, epilogue).run();
 }
@@ -169,7 +179,7 @@ void multiply(const LeftMatrix<T>& a, const PackedMatrix<T>& b, T* c, int64_t c_
 template <class T>
 void multiply(const LeftMatrix<T>& a, const MatrixView& b, T* c, int64_t c_stride, const Epilogue<T>& epilogue) {
   // A few panels at a time, so that they are still in cache when they are used.
-  const int64_t width = tile_kernels<T>().panel_width;
+  const int64_t width = PackedMatrix<T>::panel_width();
   const int64_t step = std::max<int64_t>(kCacheBudget / std::max<int64_t>(b.rows * width * sizeof(T), 1), 1) * width;
   const int64_t columns_each = std::min(step, b.columns);
   const double nanoseconds = fma_nanoseconds<T>((a.rows + 16) * b.rows * columns_each);

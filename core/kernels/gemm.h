@@ -34,6 +34,9 @@ class PackedMatrix {
   PackedMatrix(const T* panels, int64_t rows, int64_t columns) : data_(panels), rows_(rows), columns_(columns) {}
   /// A multiple of 64.
   static size_t bytes_for(int64_t rows, int64_t columns) { return rows * ((columns * sizeof(T) + 63) / 64 * 64); }
+  /// A matrix of up to `panel_width()` columns is one panel: its rows in order, each padded with zeros.
+  static int64_t panel_width();
+  static int64_t padded_width(int64_t columns);
 
   const T* data() const { return data_; }
   int64_t rows() const { return rows_; }

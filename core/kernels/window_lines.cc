@@ -1,36 +1,17 @@
 #include "core/kernels/window_lines.h"
 
 #include <algorithm>
-#include <cmath>
-
-#include "core/kernels/activation.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/kernels/window_lines.cc"
 #include <hwy/foreach_target.h>
 
 #include "core/kernels/dispatch.h"
-#include "core/kernels/lanes-inl.h"
+#include "core/kernels/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace assay::HWY_NAMESPACE {
 namespace {
-
-/// The bias and the clamp of an epilogue, for one vector of channels.
-template <class T>
-struct Finisher {
-  HWY_INLINE Finisher(const Epilogue<T>& epilogue, int64_t channel, int64_t lanes) {
-    const Tag<T> d;
-    constexpr Activation::Bounds kNone{-HUGE_VAL, HUGE_VAL};
-    const Activation::Bounds bounds = epilogue.activation ? epilogue.activation->clamp.value_or(kNone) : kNone;
-    bias = epilogue.bias ? load_first(epilogue.bias + channel, lanes) : hn::Set(d, T{-0.0});
-    low = hn::Set(d, static_cast<T>(bounds.low));
-    high = hn::Set(d, static_cast<T>(bounds.high));
-  }
-  HWY_INLINE Vector<T> operator()(Vector<T> sum) const { return clamp(hn::Add(sum, bias), low, high); }
-
-  Vector<T> bias, low, high;
-};
 
 /// Folds the window at each position, one vector of channels at a time. `Fold` has `start`, `add`, `merge` (of one
 /// input line's result into the total) and `finish`.
@@ -156,6 +137,15 @@ void depthwise(const WindowLine<T>& line, const T* filters, const Epilogue<T>& e
 }
 
 template <class T>
+void scale(const T* x, const T* factors, int64_t pixels, int64_t channels, T* y) {
+  for (int64_t pixel = 0; pixel < pixels; ++pixel, x += channels, y += channels) {
+    for (int64_t i = 0; i < channels; i += kLanes<T>) {
+      store_first(hn::Mul(load_first(x + i, channels - i), load_first(factors + i, channels - i)), y + i, channels - i);
+    }
+  }
+}
+
+template <class T>
 void maximum(const WindowLine<T>& line) {
   fold_windows(line, Maximum<T>());
 }
@@ -175,8 +165,12 @@ namespace assay {
 template <class T>
 void depthwise_line(const WindowLine<T>& line, const T* filters, const Epilogue<T>& epilogue) {
   ASSAY_DISPATCH(depthwise<T>)(line, filters, epilogue);
-  if (epilogue.activation && epilogue.activation->row)
-    epilogue.activation->row(line.y, line.axis.output * line.channels);
+  if (epilogue.activation) epilogue.activation->apply_row(line.y, line.axis.output * line.channels);
+}
+
+template <class T>
+void scale_pixels(const T* x, const T* factors, int64_t pixels, int64_t channels, T* y) {
+  ASSAY_DISPATCH(scale<T>)(x, factors, pixels, channels, y);
 }
 
 template <class T>
@@ -191,6 +185,8 @@ void average_line(const WindowLine<T>& line, T factor, const T* counts) {
 
 template void depthwise_line(const WindowLine<float>&, const float*, const Epilogue<float>&);
 template void depthwise_line(const WindowLine<double>&, const double*, const Epilogue<double>&);
+template void scale_pixels(const float*, const float*, int64_t, int64_t, float*);
+template void scale_pixels(const double*, const double*, int64_t, int64_t, double*);
 template void max_line(const WindowLine<float>&);
 template void max_line(const WindowLine<double>&);
 template void max_line(const WindowLine<int32_t>&);

@@ -26,6 +26,10 @@ struct WindowLine {
 template <class T>
 void depthwise_line(const WindowLine<T>& line, const T* filters, const Epilogue<T>& epilogue);
 
+/// Multiplies each pixel by one factor per channel.
+template <class T>
+void scale_pixels(const T* x, const T* factors, int64_t pixels, int64_t channels, T* y);
+
 /// The maximum of a window that is all padding.
 template <class T>
 inline constexpr T kBelowAll = std::numeric_limits<T>::has_infinity ? -std::numeric_limits<T>::infinity()

@@ -1,4 +1,3 @@
-#include "core/ops/image.h"
 #include "core/ops/ops.h"
 #include "core/ops/products.h"
 
@@ -41,15 +40,6 @@ void infer_conv(Inference& node) {
   node.add_output(dtype, y.dims(channels_last));
 }
 
-template <template <class> class Method, class T>
-Kernel conv_kernel(const Signature& signature, const ConvShape& shape, const Fusion& fusion, std::string_view name) {
-  const Method<T> method(shape);
-  const FilterSource source(signature, 1, method, fmt::format("{} in {} groups", name, shape.groups));
-  return in_node_layout<T>(signature, [method, source, fusion, columns = shape.filters](const T* x, T* y, Inputs in) {
-    method.run(x, *source(method, in), y, fusion.epilogue<T>(in, columns));
-  });
-}
-
 Kernel prepare_plain_conv(const Signature& signature) {
   if (is_float(signature.dtype(0))) return prepare_conv(signature, Fusion::plain(signature));
   const Dims weights = signature.dims(1);
@@ -61,7 +51,7 @@ Kernel prepare_plain_conv(const Signature& signature) {
 Kernel prepare_conv_transpose(const Signature& signature) {
   const ConvShape shape = conv_shape(signature.attrs, signature.dims(0), signature.dims(1), WindowKind::transposed);
   return with_float(signature.dtype(0), [&]<class T>() {
-    return conv_kernel<TransposedConv, T>(signature, shape, Fusion::plain(signature), "transposed");
+    return conv_kernel<T>(signature, TransposedConv<T>(shape), Fusion::plain(signature));
   });
 }
 
@@ -87,8 +77,8 @@ ConvShape conv_shape(const Attributes& attrs, const Dims& x, const Dims& weights
 Kernel prepare_conv(const Signature& signature, const Fusion& fusion) {
   const ConvShape shape = conv_shape(signature.attrs, signature.dims(0), signature.dims(1));
   return with_float(signature.dtype(0), [&]<class T>() {
-    if (shape.is_depthwise()) return conv_kernel<DepthwiseConv, T>(signature, shape, fusion, "depthwise");
-    return conv_kernel<DirectConv, T>(signature, shape, fusion, "direct");
+    if (shape.is_depthwise()) return conv_kernel<T>(signature, DepthwiseConv<T>(shape), fusion);
+    return conv_kernel<T>(signature, DirectConv<T>(shape), fusion);
   });
 }
 

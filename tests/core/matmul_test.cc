@@ -116,15 +116,13 @@ TEST(Gemm, EpilogueEqualsSeparateStepsAndStaysInsideTheOutput) {
   constexpr int64_t kRows = 9, kDepth = 500, kColumns = 75, kStride = 80;
   const Tensor a = random_tensor({kRows, kDepth}, 1), b = random_tensor({kDepth, kColumns}, 2);
   const Tensor bias = random_tensor({kColumns}, 3), residual = random_tensor({kRows, kStride}, 4);
-  const Activation activation{Activation::Bounds{-1, 6}, [](void* data, int64_t count) {
-                                for (int64_t i = 0; i < count; ++i) static_cast<float*>(data)[i] *= 3;
-                              }};
+  const Activation activation{Activation::Bounds{-1, 6}, float_row("Neg", DType::f32)};
   for_every_target([&] {
     const Tensor sums = compute(op::kMatMul, {a, b});
     std::vector<float> got = residual.to_vector<float>(), want = got;
     for (int64_t i = 0; i < sums.size(); ++i) {
       float& element = want[i / kColumns * kStride + i % kColumns];
-      element = 3 * std::clamp(sums.at<float>(i) + bias.at<float>(i % kColumns) + element, -1.0F, 6.0F);
+      element = -std::clamp(sums.at<float>(i) + bias.at<float>(i % kColumns) + element, -1.0F, 6.0F);
     }
     multiply<float>({a.data<float>(), kRows, kDepth}, MatrixView{b.bytes(), kDepth, kColumns, kColumns}, got.data(),
                     kStride, {bias.data<float>(), got.data(), kStride, &activation});
