@@ -138,13 +138,16 @@ Value* along_axis(Builder& b, Value* vector, int64_t axis, int rank) {
   return b.unsqueeze(vector, axis_range(1, rank - normalize_axis(axis, rank)));
 }
 
-Value* move_axis(Builder& b, Value* x, int64_t from, int64_t to) {
-  if (from == to) return x;
-  const int rank = x->rank(), moved = normalize_axis(from, rank);
+Dims axis_move(int rank, int64_t from, int64_t to) {
+  const int moved = normalize_axis(from, rank);
   Dims permutation = axis_range(0, rank);
   permutation.erase(permutation.begin() + moved);
   permutation.insert(permutation.begin() + normalize_axis(to, rank), moved);
-  return b.transpose(x, permutation);
+  return permutation;
+}
+
+Value* move_axis(Builder& b, Value* x, int64_t from, int64_t to) {
+  return from == to ? x : b.transpose(x, axis_move(x->rank(), from, to));
 }
 
 Value* flatten(Builder& b, Value* x, int64_t axis) {

@@ -22,7 +22,8 @@ Value* iota(Builder& b, Value* length);
 Value* all_axes(Builder& b, Value* x);
 /// A vector, shaped so that it broadcasts along `axis` of a tensor of rank `rank`. A scalar stays as it is.
 Value* along_axis(Builder& b, Value* vector, int64_t axis, int rank);
-/// Takes axis `from` out and puts it back so that it is axis `to`.
+/// The permutation that takes axis `from` out and puts it back so that it is axis `to`, and the transposition by it.
+Dims axis_move(int rank, int64_t from, int64_t to);
 Value* move_axis(Builder& b, Value* x, int64_t from, int64_t to);
 /// Joins the axes before `axis`, and those from it on, into a matrix. `axis` may equal the rank.
 Value* flatten(Builder& b, Value* x, int64_t axis);

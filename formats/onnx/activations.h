@@ -1,6 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <cctype>
 #include <string_view>
+
+#include "core/error.h"
 
 namespace assay::onnx {
 
@@ -20,5 +24,15 @@ inline constexpr Activation kActivations[] = {
     {"Elu", 1, {1}},
     {"HardSigmoid", 2, {0.2F, 0.5F}},
 };
+
+/// In any case of letters.
+inline const Activation& activation_named(std::string_view name) {
+  const auto same_letter = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
+  for (const Activation& activation : kActivations) {
+    if (std::equal(name.begin(), name.end(), activation.name.begin(), activation.name.end(), same_letter))
+      return activation;
+  }
+  fail("unsupported activation '{}'", name);
+}
 
 }  // namespace assay::onnx

@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <cctype>
-
 #include "formats/onnx/activations.h"
 #include "formats/onnx/lowering.h"
 
@@ -14,15 +11,6 @@ struct Cell {
 };
 constexpr Cell kRnn{"rnn", 1, 1}, kGru{"gru", 2, 1}, kLstm{"lstm", 3, 2};
 constexpr int kFirstStateInput = 5, kPeepholeInput = 7;
-
-const Activation& activation_named(std::string_view name) {
-  const auto same_letter = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
-  for (const Activation& activation : kActivations) {
-    if (std::equal(name.begin(), name.end(), activation.name.begin(), activation.name.end(), same_letter))
-      return activation;
-  }
-  fail("unsupported activation '{}'", name);
-}
 
 /// For each direction, in the core's notation. Empty if the node leaves them at their defaults.
 std::vector<std::string> activations_of(Call& call, const Cell& cell, size_t directions) {

@@ -1,0 +1,298 @@
+#include <algorithm>
+
+#include "core/ops/window.h"
+#include "core/signature.h"
+#include "formats/common/composites.h"
+#include "formats/onnx/activations.h"
+#include "formats/onnx/export_table.h"
+
+namespace assay::onnx {
+namespace {
+
+using composite::axis_move;
+
+/// An i32 operand that is known to be a byte minus a zero point, which is what ONNX's integer products take.
+struct Bytes {
+  Ref values, zero_point;
+};
+
+/// The bytes that a value was cast from; absent if it was not.
+Ref bytes_behind(Exporter& e, const Value& value) {
+  const Node* cast = value.producer_if(op::kCast);
+  const bool is_byte = cast && is_integer(cast->input(0)->dtype()) && size_of(cast->input(0)->dtype()) == 1;
+  return is_byte ? e.ref(*cast->input(0)) : Ref();
+}
+
+/// Unsigned, since runtimes saturate sums of signed bytes on some processors.
+std::optional<Bytes> constant_as_bytes(Exporter& e, const Tensor& constant) {
+  if (constant.size() == 0) return std::nullopt;
+  const auto [least, most] = std::minmax_element(constant.data<int32_t>(), constant.data<int32_t>() + constant.size());
+  const int64_t low = std::min(*least, 0);
+  if (std::max(*most, 0) - low > UINT8_MAX) return std::nullopt;
+  const Tensor zero_point = Tensor::scalar(-low, DType::i32);
+  return Bytes{e.draft.constant(compute(op::kAdd, {constant, zero_point}).cast(DType::u8)),
+               e.draft.constant(zero_point.cast(DType::u8))};
+}
+
+std::optional<Bytes> as_bytes(Exporter& e, const Value& value) {
+  if (value.dtype() != DType::i32) return std::nullopt;
+  if (value.known()) return constant_as_bytes(e, *value.known());
+  if (const Ref values = bytes_behind(e, value)) return Bytes{values};
+  const Node* difference = value.producer_if(op::kSub);
+  if (difference == nullptr || !difference->input(1)->shape().has_rank(0)) return std::nullopt;
+  const Ref values = bytes_behind(e, *difference->input(0));
+  if (!values) return std::nullopt;
+
+  const Value& offset = *difference->input(1);
+  if (const Ref zero_point = bytes_behind(e, offset); zero_point && zero_point.dtype == values.dtype) {
+    return Bytes{values, zero_point};
+  }
+  const bool fits = offset.known() && identical(offset.known()->cast(values.dtype).cast(DType::i32), *offset.known());
+  return fits ? std::optional(Bytes{values, e.ref(offset).cast(values.dtype)}) : std::nullopt;
+}
+
+/// `op` on the bytes behind the first two inputs; absent if there are none.
+Ref integer_product(Exporter& e, std::string_view op, const Attrs& attrs) {
+  const std::optional<Bytes> a = as_bytes(e, e.value(0)), b = a ? as_bytes(e, e.value(1)) : std::nullopt;
+  return b ? a->values.apply(op, {b->values, a->zero_point, b->zero_point}, attrs, DType::i32) : Ref();
+}
+
+/// An operand with its last two axes swapped, in one step with a Transpose that it comes from.
+Ref transposed(Exporter& e, const Value& matrices) {
+  const int rank = matrices.rank();
+  if (rank < 2) return e.ref(matrices);
+  const Node* earlier = matrices.producer_if(op::kTranspose);
+  Dims order = earlier ? earlier->attrs.integers("perm") : composite::axis_range(0, rank);
+  for (int64_t& axis : order) axis = normalize_axis(axis, rank);
+  std::swap(order[rank - 1], order[rank - 2]);
+  return e.ref(earlier ? *earlier->input(0) : matrices).transpose(order);
+}
+
+Ref export_matmul(Exporter& e) {
+  const bool transpose_a = e.attrs().flag("transpose_a"), transpose_b = e.attrs().flag("transpose_b");
+  const bool are_matrices = e.value(0).shape().has_rank(2) && e.value(1).shape().has_rank(2);
+  if (are_matrices && is_float(e.result().dtype()) && (transpose_a || transpose_b || e.has_input(2))) {
+    return e.draft.add("Gemm", e.inputs(), {{"transA", transpose_a}, {"transB", transpose_b}});
+  }
+  Ref product = transpose_a || transpose_b ? Ref() : integer_product(e, "MatMulInteger", {});
+  if (!product) {
+    const Ref a = transpose_a ? transposed(e, e.value(0)) : e.input(0);
+    product = a.apply("MatMul", {transpose_b ? transposed(e, e.value(1)) : e.input(1)});
+  }
+  return e.has_input(2) ? product + e.input(2) : product;
+}
+
+/// The lengths from the third axis on, if they are numbers.
+std::optional<Dims> spatial_lengths(const Value& value) {
+  if (!value.shape().has_rank()) return std::nullopt;
+  const Shape spatial(std::vector<Dim>(value.shape().dims().begin() + 2, value.shape().dims().end()));
+  return spatial.is_static() ? std::optional(spatial.static_dims()) : std::nullopt;
+}
+
+/// Runtimes disagree on automatic padding with dilations, long strides and transposed windows, so it is spelled out
+/// wherever the lengths are known.
+Attributes with_explicit_pads(const Exporter& e, const std::optional<Dims>& kernel) {
+  Attributes attrs = e.attrs();
+  const std::optional<Dims> input = spatial_lengths(e.value(0));
+  if (!input || !kernel || (!attrs.has("auto_pad") && !attrs.has("output_size"))) return attrs;
+  const bool is_transposed = e.node().is(op::kConvTranspose);
+  Dims pads, ends, extra;
+  for (const WindowAxis& axis :
+       resolve_window(attrs, *input, *kernel, is_transposed ? WindowKind::transposed : WindowKind::forward)) {
+    if (axis.pad_begin < 0 || -axis.pad_end >= axis.stride) return attrs;
+    pads.push_back(axis.pad_begin);
+    ends.push_back(std::max<int64_t>(axis.pad_end, 0));
+    extra.push_back(ends.back() - axis.pad_end);
+  }
+  pads.insert(pads.end(), ends.begin(), ends.end());
+  attrs.erase("auto_pad").erase("output_size").erase("ceil_mode").set({"pads", pads});
+  if (is_transposed) attrs.set({"output_padding", extra});
+  return attrs;
+}
+
+Attrs window_attributes(const Exporter& e) {
+  if (e.attrs().flag("channels_last")) fail("ONNX has no windows with the channels last");
+  const std::optional<Dims> kernel =
+      e.attrs().has("kernel") ? e.attrs().integers("kernel") : spatial_lengths(e.value(1));
+  const Attributes attrs = with_explicit_pads(e, kernel);
+  Attrs written;
+  if (kernel) written.emplace_back("kernel_shape", *kernel);
+  for (const std::string_view name : {"strides", "dilations", "pads", "output_padding"}) {
+    if (attrs.has(name)) written.emplace_back(name, attrs.integers(name));
+  }
+  if (attrs.has("auto_pad"))
+    written.emplace_back("auto_pad", attrs.text("auto_pad") == "same_upper" ? "SAME_UPPER" : "SAME_LOWER");
+  if (attrs.has("output_size")) written.emplace_back("output_shape", attrs.integers("output_size"));
+  if (attrs.has("groups")) written.emplace_back("group", attrs.integer("groups"));
+  if (attrs.flag("ceil_mode")) written.emplace_back("ceil_mode", 1);
+  if (attrs.flag("count_pads")) written.emplace_back("count_include_pad", 1);
+  return written;
+}
+
+Ref export_window(Exporter& e) { return e.draft.add(e.node().op().name, e.inputs(), window_attributes(e)); }
+
+Ref export_conv(Exporter& e) {
+  const Ref sums = is_float(e.result().dtype()) ? Ref() : integer_product(e, "ConvInteger", window_attributes(e));
+  if (!sums) return export_window(e);
+  return e.has_input(2) ? sums + e.input(2).unsqueeze(composite::axis_range(1, e.value(1).rank() - 1)) : sums;
+}
+
+Refs export_max_pool(Exporter& e) {
+  if (!e.attrs().flag("with_indices")) return {export_window(e)};
+  return e.draft.add("MaxPool", e.inputs(), window_attributes(e), {std::nullopt, DType::i64});
+}
+
+Ref export_layer_norm(Exporter& e) {
+  const int64_t axis = e.attrs().integer("axis");
+  const Ref x = e.input(0);
+  const Shape& shape = e.value(0).shape();
+  const Shape normalized =
+      shape.has_rank()
+          ? Shape(std::vector<Dim>(shape.dims().begin() + normalize_axis(axis, shape.rank()), shape.dims().end()))
+          : Shape();
+  const auto fits = [&](size_t i) {
+    return !e.has_input(i) || provably_equal(e.value(i).shape(), normalized) ||
+           (axis == -1 && e.value(i).shape().has_rank(1) && !e.value(i).shape()[0].is(1));
+  };
+  const Attrs attrs = {{"axis", axis}, {"epsilon", e.attrs().real("epsilon")}};
+  if (e.has_input(1) && fits(1) && fits(2)) return e.draft.add("LayerNormalization", e.inputs(), attrs);
+
+  const auto is_per_channel = [&](size_t i) {
+    const Tensor* known = e.has_input(i) ? e.value(i).known() : nullptr;
+    return known && known->rank() > 1 && shape.has_rank(known->rank() + 1) && known->dim(0) == known->size() &&
+           shape[1].is(known->size());
+  };
+  if (axis == 2 && is_per_channel(1) && is_per_channel(2)) {
+    const auto channels = [&](size_t i) { return e.draft.constant(e.value(i).known()->reshaped({shape[1].value()})); };
+    return x.apply("InstanceNormalization", {channels(1), channels(2)}, {attrs[1]});
+  }
+
+  const Ref lengths = normalized.is_static() ? e.draft.i64s(normalized.static_dims())
+                                             : x.apply("Shape", {}, {{"start", axis}}, DType::i64);
+  Ref y = x.apply("LayerNormalization", {x.like(1).apply("Expand", {lengths})}, attrs);
+  if (e.has_input(1)) y = y * e.input(1);
+  return e.has_input(2) ? y + e.input(2) : y;
+}
+
+Ref export_batch_norm(Exporter& e) {
+  const int64_t axis = e.attrs().integer("axis", 1);
+  const Attrs attrs = {{"epsilon", e.attrs().real("epsilon")}};
+  Refs inputs = e.inputs();
+  if (axis == 1 || normalize_axis(axis, e.value(0).rank()) == 1)
+    return e.draft.add("BatchNormalization", inputs, attrs);
+  // Behind a new first axis, even a vector has a second one.
+  const int rank = e.value(0).rank() + 1, channels = normalize_axis(axis, rank - 1) + 1;
+  inputs[0] = inputs[0].unsqueeze({0}).transpose(axis_move(rank, channels, 1));
+  return e.draft.add("BatchNormalization", inputs, attrs).transpose(axis_move(rank, 1, channels)).squeeze({0});
+}
+
+Ref export_resize(Exporter& e) {
+  const Attributes& attrs = e.attrs();
+  const std::string_view mode = attrs.text("mode", "nearest");
+  std::string_view coordinates = attrs.text("coordinates", "half_pixel"),
+                   rounding = attrs.text("rounding", "round_prefer_floor");
+  if (coordinates == "tf_half_pixel_for_nn") {
+    if (mode != "nearest" || rounding != "floor") fail("ONNX (opset {}) has no such coordinates", kWrittenOpset);
+    // floor(p + 0.5) is p rounded, with halves going up.
+    coordinates = "half_pixel";
+    rounding = "round_prefer_ceil";
+  }
+  Attrs written = {{"mode", mode},
+                   {"coordinate_transformation_mode", coordinates},
+                   {"nearest_mode", rounding},
+                   {"cubic_coeff_a", attrs.real("cubic_a", -0.75)},
+                   {"exclude_outside", attrs.flag("exclude_outside")},
+                   {"antialias", attrs.flag("antialias")},
+                   {"extrapolation_value", attrs.real("extrapolation", 0)},
+                   {"keep_aspect_ratio_policy", attrs.text("aspect", "stretch")}};
+  if (attrs.has("axes")) {
+    Dims axes = attrs.integers("axes");
+    for (int64_t& axis : axes) axis = axis < 0 ? axis + e.value(0).rank() : axis;
+    written.emplace_back("axes", axes);
+  }
+  const bool has_scales = is_float(e.value(1).dtype());
+  return e.input(0).apply("Resize",
+                          {e.has_input(2) ? e.input(2).cast(DType::f32) : Ref(),
+                           has_scales ? e.input(1).cast(DType::f32) : Ref(), has_scales ? Ref() : e.vector(1)},
+                          written);
+}
+
+Ref export_grid_sample(Exporter& e) {
+  return e.draft.add("GridSample", e.inputs(),
+                     {{"mode", e.attrs().text("mode", "linear")},
+                      {"padding_mode", e.attrs().text("padding", "zeros")},
+                      {"align_corners", e.attrs().flag("align_corners")}});
+}
+
+Ref export_roi_align(Exporter& e) {
+  const Attributes& attrs = e.attrs();
+  return e.input(0).apply(
+      "RoiAlign", {e.input(1), e.vector(2)},
+      {{"output_height", attrs.integer("height")},
+       {"output_width", attrs.integer("width")},
+       {"sampling_ratio", attrs.integer("sampling_ratio", 0)},
+       {"spatial_scale", attrs.real("scale", 1)},
+       {"mode", attrs.text("mode", "avg")},
+       {"coordinate_transformation_mode", attrs.flag("half_pixel") ? "half_pixel" : "output_half_pixel"}});
+}
+
+std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view front = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(front.size() + 1, text.size()));
+  return front;
+}
+
+/// From the core's notation, "HardSigmoid:0.2:0.5,Tanh".
+void add_activations(std::string_view list, Attrs& attrs) {
+  std::vector<std::string> names;
+  std::vector<float> parameters[2];
+  while (!list.empty()) {
+    std::string_view entry = take_until(list, ',');
+    const Activation& activation = activation_named(take_until(entry, ':'));
+    names.emplace_back(activation.name);
+    for (int k = 0; k < activation.parameter_count; ++k) {
+      parameters[k].push_back(static_cast<float>(std::strtod(std::string(take_until(entry, ':')).c_str(), nullptr)));
+    }
+  }
+  attrs.emplace_back("activations", names);
+  if (!parameters[0].empty()) attrs.emplace_back("activation_alpha", parameters[0]);
+  if (!parameters[1].empty()) attrs.emplace_back("activation_beta", parameters[1]);
+}
+
+Refs export_recurrent(Exporter& e) {
+  const Attributes& attrs = e.attrs();
+  const Dim width = e.value(2).shape()[1];
+  if (!width.is_known()) fail("ONNX needs the width of a recurrent layer to be fixed");
+  Attrs written = {{"hidden_size", width.value()}, {"direction", attrs.flag("reverse") ? "reverse" : "forward"}};
+  if (attrs.has("clip")) written.emplace_back("clip", attrs.real("clip"));
+  if (attrs.flag("linear_before_reset")) written.emplace_back("linear_before_reset", 1);
+  if (attrs.flag("couple_input_forget")) written.emplace_back("input_forget", 1);
+  if (attrs.has("activations")) add_activations(attrs.text("activations"), written);
+
+  constexpr size_t kLengths = 4;
+  Refs inputs = e.inputs();
+  for (size_t i = 1; i < inputs.size(); ++i)
+    inputs[i] = i == kLengths ? inputs[i].cast(DType::i32) : inputs[i].unsqueeze({0});
+  const Node* spread = e.value(kLengths).producer_if(op::kBroadcast);
+  if (spread && provably_equal(spread->input(0)->fact.element(), e.value(0).shape()[0])) inputs[kLengths] = {};
+
+  const std::string_view cell = attrs.text("cell");
+  Refs outputs = cell == "lstm"
+                     ? e.draft.add("LSTM", inputs, written, {std::nullopt, std::nullopt, std::nullopt})
+                     : e.draft.add(cell == "gru" ? "GRU" : "RNN", inputs, written, {std::nullopt, std::nullopt});
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = outputs[i].squeeze({i == 0 ? 1 : 0});
+  return outputs;
+}
+
+constexpr Export kExports[] = {
+    {op::kAveragePool, export_window},   {op::kBatchNorm, export_batch_norm},   {op::kConv, export_conv},
+    {op::kConvTranspose, export_window}, {op::kGridSample, export_grid_sample}, {op::kLayerNorm, export_layer_norm},
+    {op::kMatMul, export_matmul},        {op::kMaxPool, export_max_pool},       {op::kRecurrent, export_recurrent},
+    {op::kResize, export_resize},        {op::kRoiAlign, export_roi_align},
+};
+
+}  // namespace
+
+constinit const ExportTable kLayerExports = kExports;
+
+}  // namespace assay::onnx
