@@ -14,15 +14,19 @@ namespace {
 // The XML of a net or a body. Layers have the ids 0, 1, 2..., and each input is the first output of a layer.
 class Xml {
  public:
-  Xml& layer(std::string_view type, const Dims& inputs, std::string_view data = "", std::string_view inner = "", int outputs = 1) {
+  Xml& layer(std::string_view type, const Dims& inputs, std::string_view data = "", std::string_view inner = "",
+             int outputs = 1) {
     std::string input_ports, output_ports;
     for (size_t port = 0; port < inputs.size(); ++port) {
       input_ports += fmt::format("<port id='{}'/>", port);
-      edges_ += fmt::format("<edge from-layer='{}' from-port='100' to-layer='{}' to-port='{}'/>", inputs[port], count_, port);
+      edges_ +=
+          fmt::format("<edge from-layer='{}' from-port='100' to-layer='{}' to-port='{}'/>", inputs[port], count_, port);
     }
     for (int port = 0; port < outputs; ++port) output_ports += fmt::format("<port id='{}'/>", 100 + port);
-    layers_ += fmt::format("<layer id='{0}' name='n{0}' type='{1}' version='opset8'><data {2}/>{3}<input>{4}</input><output>{5}</output></layer>",
-                           count_++, type, data, inner, input_ports, output_ports);
+    layers_ += fmt::format(
+        "<layer id='{0}' name='n{0}' type='{1}' version='opset8'><data "
+        "{2}/>{3}<input>{4}</input><output>{5}</output></layer>",
+        count_++, type, data, inner, input_ports, output_ports);
     return *this;
   }
   Xml& parameter(std::string_view type, std::string_view shape) {
@@ -53,7 +57,9 @@ class OpenVino : public testing::Test {
     replace_file(std::filesystem::path(path_).replace_extension(".bin"), bin);
     return read_openvino(path_, options);
   }
-  static Tensor run(const Model& model, const std::vector<Tensor>& inputs) { return Interpreter().run(*model.graph, inputs)[0]; }
+  static Tensor run(const Model& model, const std::vector<Tensor>& inputs) {
+    return Interpreter().run(*model.graph, inputs)[0];
+  }
 
   StagedOutput folder_{testing::TempDir() + "model.xml"};
   std::filesystem::path path_ = folder_.path();
@@ -63,11 +69,17 @@ class OpenVino : public testing::Test {
 std::string running_sum(std::string_view input_slicing, std::string_view output_slicing) {
   const std::string body = Xml().parameter("f32", "?").parameter("f32", "?").layer("Add", {0, 1}).result(2).in("body");
   const std::string maps = fmt::format(
-      "<port_map><output external_port_id='2' internal_layer_id='3' {}/><input external_port_id='1' internal_layer_id='1'/>"
+      "<port_map><output external_port_id='2' internal_layer_id='3' {}/><input external_port_id='1' "
+      "internal_layer_id='1'/>"
       "<input external_port_id='0' internal_layer_id='0' {}/></port_map>"
       "<back_edges><edge from-layer='3' to-layer='1'/></back_edges>",
       output_slicing, input_slicing);
-  return Xml().parameter("f32", "1,?").parameter("f32", "1,1").layer("TensorIterator", {0, 1}, "", maps + body).result(2).net(10);
+  return Xml()
+      .parameter("f32", "1,?")
+      .parameter("f32", "1,1")
+      .layer("TensorIterator", {0, 1}, "", maps + body)
+      .result(2)
+      .net(10);
 }
 
 TEST_F(OpenVino, PortMapsSliceAndJoin) {
@@ -87,37 +99,65 @@ TEST_F(OpenVino, PortMapsSliceAndJoin) {
 }
 
 TEST_F(OpenVino, LoopWithoutLimitGivesTheLastValueOfAnUncarriedResult) {
-  const std::string body = Xml().parameter("i32", "1").parameter("i32", "").layer("Less", {0, 1}).layer("Multiply", {0, 0}).result(2).result(3).in("body");
+  const std::string body = Xml()
+                               .parameter("i32", "1")
+                               .parameter("i32", "")
+                               .layer("Less", {0, 1})
+                               .layer("Multiply", {0, 0})
+                               .result(2)
+                               .result(3)
+                               .in("body");
   const std::string map =
       "<port_map><input external_port_id='-1' internal_layer_id='0' purpose='current_iteration'/>"
       "<input external_port_id='2' internal_layer_id='1'/><output external_port_id='3' internal_layer_id='5'/>"
       "<output external_port_id='-1' internal_layer_id='4' purpose='execution_condition'/></port_map>";
-  const Model model = read(Xml().parameter("i64", "1").parameter("boolean", "").parameter("i32", "").layer("Loop", {0, 1, 2}, "", map + body).result(3).net());
-  const auto last_square = [&](int64_t trips) { return run(model, {Tensor::i64s({trips}), Tensor::scalar(true), Tensor::scalar(5)}); };
+  const Model model = read(Xml()
+                               .parameter("i64", "1")
+                               .parameter("boolean", "")
+                               .parameter("i32", "")
+                               .layer("Loop", {0, 1, 2}, "", map + body)
+                               .result(3)
+                               .net());
+  const auto last_square = [&](int64_t trips) {
+    return run(model, {Tensor::i64s({trips}), Tensor::scalar(true), Tensor::scalar(5)});
+  };
   EXPECT_TRUE(is_identical(last_square(-1), parse_tensor("[25]:i32")));
   EXPECT_TRUE(is_identical(last_square(3), parse_tensor("[4]:i32")));
 }
 
 TEST_F(OpenVino, IfTakesBothNumberingsOfItsOutputs) {
   const auto branch = [](const std::string& side, std::string_view type, int port) {
-    return fmt::format("<{0}_port_map><input external_port_id='1' internal_layer_id='0'/><output external_port_id='{1}' internal_layer_id='2'/></{0}_port_map>", side, port) +
+    return fmt::format(
+               "<{0}_port_map><input external_port_id='1' internal_layer_id='0'/><output external_port_id='{1}' "
+               "internal_layer_id='2'/></{0}_port_map>",
+               side, port) +
            Xml().parameter("f32", "...").layer(type, {0}).result(1).in(side + "_body");
   };
-  const Model model = read(Xml().parameter("boolean", "1").parameter("f32", "").layer("If", {0, 1}, "", branch("then", "sqrt", 0) + branch("else", "NEGATIVE", 2)).result(2).net());
+  const Model model = read(Xml()
+                               .parameter("boolean", "1")
+                               .parameter("f32", "")
+                               .layer("If", {0, 1}, "", branch("then", "sqrt", 0) + branch("else", "NEGATIVE", 2))
+                               .result(2)
+                               .net());
   EXPECT_TRUE(is_identical(run(model, {parse_tensor("[true]"), floats("4")}), floats("2")));
   EXPECT_TRUE(is_identical(run(model, {parse_tensor("[false]"), floats("4")}), floats("-4")));
 }
 
 TEST_F(OpenVino, CompressedConstantAtAnOddOffset) {
-  const std::string xml = Xml().layer("Const", {}, "element_type='f16' shape='2' offset='1' size='4'")
-                              .layer("Convert", {0}, "destination_type='f32'", "<rt_info><attribute name='decompression'/></rt_info>").result(1).net();
+  const std::string xml =
+      Xml()
+          .layer("Const", {}, "element_type='f16' shape='2' offset='1' size='4'")
+          .layer("Convert", {0}, "destination_type='f32'", "<rt_info><attribute name='decompression'/></rt_info>")
+          .result(1)
+          .net();
   const Model model = read("\xEF\xBB\xBF" + xml + "\r\n", std::string("x\0\x3c\0\xc0", 5));
   EXPECT_TRUE(is_identical(run(model, {}), floats("[1, -2]")));
   EXPECT_TRUE(model.graph->outputs()[0]->producer()->input(0)->is_compressed);
 }
 
 TEST_F(OpenVino, Version10ChangesTheTypesOfPorts) {
-  const Model model = read(Xml().parameter("f16", "2").layer("Less", {0, 0}).layer("ShapeOf", {0}).result(1).result(2).net(10));
+  const Model model =
+      read(Xml().parameter("f16", "2").layer("Less", {0, 0}).layer("ShapeOf", {0}).result(1).result(2).net(10));
   EXPECT_EQ(model.graph->inputs()[0]->dtype(), DType::f32);
   EXPECT_EQ(model.graph->outputs()[0]->dtype(), DType::f32);
   EXPECT_EQ(model.graph->outputs()[1]->dtype(), DType::i32);
@@ -130,8 +170,13 @@ TEST_F(OpenVino, ChosenOutputsLeaveUnsupportedLayersBehind) {
 }
 
 TEST_F(OpenVino, BrokenFilesAreNamedErrors) {
-  const std::string good = Xml().parameter("f32", "2").layer("Const", {}, "element_type='f32' shape='1' offset='0' size='4'")
-                               .layer("Add", {0, 1}, "auto_broadcast='numpy'").layer("Abs", {2}).result(3).net();
+  const std::string good = Xml()
+                               .parameter("f32", "2")
+                               .layer("Const", {}, "element_type='f32' shape='1' offset='0' size='4'")
+                               .layer("Add", {0, 1}, "auto_broadcast='numpy'")
+                               .layer("Abs", {2})
+                               .result(3)
+                               .net();
   const std::pair<std::string, std::string> cases[] = {
       {good.substr(0, 200), "not well-formed"},
       {replaced(good, "version='11'", "version='7'"), "IR version 7"},
@@ -172,7 +217,7 @@ TEST_F(OpenVino, WriterKeepsPortNamesAndNotesWhatItDrops) {
   Model model = parse_model(R"(graph(%x: f32[n], %k: f32[] = 2) {
     Check(Less(%k, 9.0); message="too large")
     %y = Mul(%x, %k)
-    return %y port("a,<b>\"&"), %y port("twin"), %x port("echo")
+    return %y port("a,<b>\22&"), %y port("twin"), %x port("echo")
   })");
   EXPECT_EQ(write_openvino(model, path_).size(), 2);
   const Model copy = read_openvino(path_);
@@ -183,7 +228,8 @@ TEST_F(OpenVino, WriterKeepsPortNamesAndNotesWhatItDrops) {
 
 TEST_F(OpenVino, WriterRefusesByName) {
   const Model model = parse_model(R"(graph(%x: f32[3]) { %running = CumProd(%x, 0) return %running })", Labels::names);
-  EXPECT_EQ(error_of([&] { write_openvino(model, path_); }), "OpenVINO IR cannot express CumProd\n  at CumProd 'running'");
+  EXPECT_EQ(error_of([&] { write_openvino(model, path_); }),
+            "OpenVINO IR cannot express CumProd\n  at CumProd 'running'");
 }
 
 }  // namespace
