@@ -5,6 +5,7 @@
 #include <random>
 #include <unordered_map>
 
+#include "runtime/attention.h"
 #include "runtime/lowering.h"
 #include "runtime/trace.h"
 
@@ -89,6 +90,7 @@ Plan::Plan(const Graph& graph, RunContext& context) : graph_(graph.clone()), con
   for (const Node* node : graph_->nodes()) {
     if (!node->regions.empty()) runners[node] = make_region_runner(*node, context);
   }
+  fuse_attention(*graph_);
   fuse_for_runtime(*graph_);
 
   for (const Node* node : order_by_chains(*graph_)) {

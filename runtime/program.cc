@@ -35,7 +35,6 @@ void bind_inputs(Graph& graph, std::span<const Tensor> inputs, int skipped) {
   if (inputs.size() != graph.inputs().size()) {
     fail("the model has {} inputs, but was given {}", graph.inputs().size(), inputs.size());
   }
-  std::vector<std::pair<Dim, int64_t>> symbols;
   for (Value* input : graph.inputs()) {
     const Tensor& tensor = inputs[input->position()];
     const Type declared = input->type(), given = (skipped ? tensor.row(0) : tensor).type();
@@ -43,17 +42,7 @@ void bind_inputs(Graph& graph, std::span<const Tensor> inputs, int skipped) {
         (!given.is_list && !declared.shape.accepts(given.shape.static_dims()))) {
       fail("{} must be {}, but is {}", describe_input(*input), declared, given);
     }
-    if (given.is_list) continue;
-    for (size_t axis = 0; axis < declared.shape.dims().size(); ++axis) {
-      const Dim dim = declared.shape.dims()[axis];
-      const int64_t length = given.shape.dims()[axis].value();
-      for (const auto& [symbol, earlier] : symbols) {
-        if (symbol == dim && earlier != length)
-          fail("{} has {} = {}, not {}", describe_input(*input), dim, length, earlier);
-      }
-      if (dim.is_symbolic()) symbols.emplace_back(dim, length);
-    }
-    input->fact = given;
+    if (!given.is_list) input->fact = given;
   }
 }
 

@@ -50,7 +50,10 @@ constexpr const char* kGraphs[] = {
       %found = Reshape(NonZero(Greater(%x, 0.0)), [-1])
       return ReduceSum(Exp(Gather(%x, %found)), [0])
     })",
-    "graph(%x: f32[3]) { return If(Less(ReduceSum(%x, [0]), 0.0)) () { return Neg(%x) } () { return Exp(%x) } }",
+    R"(graph(%x: f32[3]) {
+      %y = If(Less(ReduceSum(%x, [0]), 0.0)) () { return Neg(%x) } () { return Exp(%x) }
+      return %y
+    })",
     R"(graph(%x: f32[70,8], %w: f32[8,8]) {
       %ys = Loop(70, true, %x; carried=0, sliced=1) (%i: i64[], %row: f32[8]) {
         return true, Add(Tanh(MatMul(%row, %w)), Cast(%i; to=f32))
@@ -69,6 +72,15 @@ constexpr const char* kGraphs[] = {
       %b = Tanh(MatMul(Tanh(MatMul(%x, random(3):f32[128,128])), %w))
       %c = Softmax(MatMul(Sigmoid(MatMul(%x, random(4):f32[128,128])), %w); axis=1)
       return Concat(%a, %b, %c, Sub(%a, %c); axis=1)
+    })",
+    R"(graph(%q: f32[2,130,3,8], %k: f32[2,200,3,8], %mask: f32[2,1,1,200]) {
+      %scores = MatMul(Transpose(%q; perm=[0, 2, 1, 3]), Transpose(%k; perm=[0, 2, 3, 1]))
+      %p = Softmax(Select(Greater(random(1):f32[130,200], 0.5), -9.0, Add(%mask, Div(%scores, 3.0))); axis=-1)
+      return Transpose(MatMul(%p, Transpose(Neg(%k); perm=[0, 2, 1, 3])); perm=[0, 2, 1, 3])
+    })",
+    R"(graph(%q: f32[4,5,8], %k: f32[1,7,8], %row: f32[5,1]) {
+      %p = Softmax(Add(MatMul(%q, %k; transpose_b=1), Log(Relu(%row))); axis=2)
+      return MatMul(Select(IsNan(%p), 0.0, %p), %k)
     })",
     kRecurrentLoop,
 };
@@ -179,7 +191,7 @@ TEST(Program, RefusesInputsThatDoNotFit) {
   const Program program(*parse_model("graph(%a: f32[n], %b: f32[n]) { return Add(%a, %b) }").graph);
   const Tensor two = random_tensor({2}, 1);
   EXPECT_THAT(error_of([&] { program.run(Tensors{two, two.cast(DType::f64)}); }), HasSubstr("must be f32[n]"));
-  EXPECT_THAT(error_of([&] { program.run(Tensors{two, random_tensor({1}, 1)}); }), HasSubstr("n = 1, not 2"));
+  EXPECT_THAT(error_of([&] { program.run(Tensors{two, random_tensor({3}, 1)}); }), HasSubstr("do not broadcast"));
   EXPECT_THAT(error_of([&] { program.run(Tensors{two}); }), HasSubstr("has 2 inputs"));
 }
 
