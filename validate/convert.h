@@ -17,7 +17,10 @@ struct Conversion {
 
 /// Runs the passes and writes the format that `output` names. With `checked`, the file is first read back and judged
 /// against the model on the inputs in `data`, or if that is empty on generated ones. Throws Error on bad input.
-Conversion convert(const ModelSource& model, const std::filesystem::path& output, const DataSource& data,
+Conversion convert(const ModelSource& source, const std::filesystem::path& output, const DataSource& data,
                    const Options& options, bool checked = true);
+
+/// Writes a model in the format that the path names, first lowering what that format lacks. Adds to `notes`.
+void write_converted(Model& model, const std::filesystem::path& path, std::vector<std::string>& notes);
 
 }  // namespace assay

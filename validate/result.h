@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -102,6 +103,7 @@ struct ModelResult {
   std::vector<std::string> notes;
   int64_t samples = 0;
   double seconds = 0;
+  std::vector<std::filesystem::path> files;  ///< Every file that was read.
 
   std::vector<TensorResult> tensors;
   std::vector<std::string> not_compared;  ///< Outputs for which nothing is stored.

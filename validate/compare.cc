@@ -1,0 +1,259 @@
+#include "validate/compare.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cfloat>
+#include <cmath>
+#include <map>
+
+#include "core/tensor_list.h"
+
+namespace assay {
+namespace {
+
+constexpr int64_t kBlock = 1024;  // Two blocks of doubles stay in the first-level cache.
+constexpr int kHeatMapSide = 32;
+
+std::string_view kind_of(DType dtype) {
+  return is_float(dtype) ? "floats" : is_integer(dtype) ? "integers" : "booleans";
+}
+
+std::vector<__int128> exact_integers(const Tensor& tensor) {
+  const Dims values = tensor.to_vector<int64_t>();
+  std::vector<__int128> exact(values.begin(), values.end());
+  if (tensor.dtype() == DType::u64) {
+    for (__int128& value : exact) value = static_cast<uint64_t>(value);
+  }
+  return exact;
+}
+
+Agreement agreement_of_integers(const Tensor& got, const Tensor& want) {
+  Agreement sums{.elements = got.size()};
+  if (identical(got, want)) return sums;
+  for (const double error : errors_between(got, want)) {
+    sums.exceeding += error != 0;
+    sums.error_sum += error;
+    sums.max_error = std::max(sums.max_error, error);
+  }
+  return sums;
+}
+
+// Free of branches, so that it becomes vector code.
+Agreement agreement_of_floats(const double* got, const double* want, int64_t count, const Tolerance& tolerance,
+                              const FloatFormat& format) {
+  double exceeding = 0, error_sum = 0, products = 0, got_squares = 0, want_squares = 0;
+  double max_error = 0, max_ulps = 0, max_mixed = 0;
+#pragma omp simd reduction(+ : exceeding, error_sum, products, got_squares, want_squares) \
+    reduction(max : max_error, max_ulps, max_mixed)
+  for (int64_t i = 0; i < count; ++i) {
+    const double error = error_between(got[i], want[i]);
+    const double g = std::abs(got[i]) <= DBL_MAX ? got[i] : 0;
+    const double w = std::abs(want[i]) <= DBL_MAX ? want[i] : 0;
+    const double ulps = error / format.ulp(w), mixed = error / (1 + std::abs(w));
+    exceeding += error > allowance(tolerance, w) ? 1.0 : 0.0;
+    error_sum += error;
+    products += g * w;
+    got_squares += g * g;
+    want_squares += w * w;
+    max_error = error > max_error ? error : max_error;
+    max_ulps = ulps > max_ulps ? ulps : max_ulps;
+    max_mixed = mixed > max_mixed ? mixed : max_mixed;
+  }
+  return {.elements = count,
+          .exceeding = static_cast<int64_t>(exceeding),
+          .error_sum = error_sum,
+          .max_error = max_error,
+          .has_floats = true,
+          .max_ulps = max_ulps,
+          .max_mixed_error = max_mixed,
+          .products = products,
+          .got_squares = got_squares,
+          .want_squares = want_squares};
+}
+
+int64_t position_of_largest(const float* row, int64_t length) {
+  int64_t position = 0;
+  float largest = row[0];
+  for (int64_t i = 1; i < length; ++i) {
+    position = row[i] > largest ? i : position;
+    largest = row[i] > largest ? row[i] : largest;
+  }
+  return position;
+}
+
+std::string element_text(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::boolean) return fmt::format("{}", tensor.at<bool>(index));
+  if (tensor.dtype() == DType::u64) return fmt::format("{}", tensor.at<uint64_t>(index));
+  if (tensor.dtype() == DType::f64) return fmt::format("{}", tensor.at<double>(index));
+  if (is_float(tensor.dtype())) return fmt::format("{}", tensor.at<float>(index));
+  return fmt::format("{}", tensor.at<int64_t>(index));
+}
+
+std::vector<HistogramBin> histogram_of(std::span<const double> errors) {
+  std::map<int, int64_t> counts;
+  for (const double error : errors) {
+    if (error > 0 && std::isfinite(error)) ++counts[static_cast<int>(std::floor(std::log10(error)))];
+  }
+  std::vector<HistogramBin> bins;
+  for (const auto& [exponent, count] : counts) bins.push_back({exponent, count});
+  return bins;
+}
+
+HeatMap heat_map_of(std::span<const double> errors, const Dims& dims) {
+  const auto last = std::find_if(dims.rbegin(), dims.rend(), [](int64_t length) { return length > 1; });
+  const int64_t width = last == dims.rend() ? 1 : *last, height = std::ssize(errors) / width;
+  HeatMap map{static_cast<int>(std::min<int64_t>(height, kHeatMapSide)),
+              static_cast<int>(std::min<int64_t>(width, kHeatMapSide))};
+  map.cells.resize(static_cast<size_t>(map.rows) * map.columns);
+  for (int64_t i = 0; i < std::ssize(errors); ++i) {
+    double& cell = map.cells[i / width * map.rows / height * map.columns + i % width * map.columns / width];
+    cell = std::max(cell, errors[i]);
+  }
+  return map;
+}
+
+}  // namespace
+
+FloatFormat FloatFormat::of(DType dtype) {
+  if (dtype == DType::f16) return {0x1p-10, 0x1p-24};
+  if (dtype == DType::bf16) return {0x1p-7, FLT_MIN};
+  if (dtype == DType::f32) return {FLT_EPSILON, FLT_MIN};
+  return {DBL_EPSILON, DBL_MIN};
+}
+
+FloatFormat FloatFormat::coarser(DType a, DType b) { return of(a).epsilon > of(b).epsilon ? of(a) : of(b); }
+
+double FloatFormat::ulp(double value) const {
+  constexpr uint64_t kExponentBits = uint64_t{0x7ff} << 52;
+  const double step = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & kExponentBits) * epsilon;
+  return step > tiny ? step : tiny;
+}
+
+std::optional<std::string> mismatch_of(const Tensor& got, const Tensor& want) {
+  if (got.is_list() != want.is_list()) return got.is_list() ? "is a list, not a tensor" : "is a tensor, not a list";
+  if (got.is_list()) {
+    const TensorList &ours = got.list(), &theirs = want.list();
+    if (ours.length() != theirs.length()) {
+      return fmt::format("is a list of {} tensors, not of {}", ours.length(), theirs.length());
+    }
+    for (int64_t i = 0; i < ours.length(); ++i) {
+      if (static_cast<bool>(ours[i]) != static_cast<bool>(theirs[i])) return fmt::format("lacks its element {}", i);
+      if (const auto why = mismatch_of(ours[i], theirs[i])) return fmt::format("has an element {} that {}", i, *why);
+    }
+    return std::nullopt;
+  }
+  if (kind_of(got.dtype()) != kind_of(want.dtype())) {
+    return fmt::format("holds {} ({}), not {} ({})", kind_of(got.dtype()), got.dtype(), kind_of(want.dtype()),
+                       want.dtype());
+  }
+  if (got.dims() != want.dims())
+    return fmt::format("has shape {}, not {}", to_string(got.dims()), to_string(want.dims()));
+  return std::nullopt;
+}
+
+Tensor flattened(const Tensor& value) {
+  if (!value.is_list()) return value;
+  const TensorList& list = value.list();
+  int64_t size = 0;
+  for (int64_t i = 0; i < list.length(); ++i) size += list[i] ? list[i].size() : 0;
+  Tensor flat(value.dtype(), {size});
+  std::byte* next = flat.mutable_bytes();
+  for (int64_t i = 0; i < list.length(); ++i) {
+    if (!list[i]) continue;
+    convert_elements(list[i].bytes(), list[i].dtype(), next, flat.dtype(), list[i].size());
+    next += list[i].size() * size_of(flat.dtype());
+  }
+  return flat;
+}
+
+void for_each_block(const Tensor& a, const Tensor& b, FunctionRef<void(const double*, const double*, int64_t)> work) {
+  std::array<double, kBlock> first, second;
+  for (int64_t begin = 0; begin < a.size(); begin += kBlock) {
+    const int64_t count = std::min(kBlock, a.size() - begin);
+    convert_elements(a.bytes() + begin * size_of(a.dtype()), a.dtype(), first.data(), DType::f64, count);
+    convert_elements(b.bytes() + begin * size_of(b.dtype()), b.dtype(), second.data(), DType::f64, count);
+    work(first.data(), second.data(), count);
+  }
+}
+
+std::vector<double> errors_between(const Tensor& got, const Tensor& want) {
+  std::vector<double> errors(got.size());
+  if (is_float(got.dtype())) {
+    double* next = errors.data();
+    for_each_block(got, want, [&](const double* ours, const double* theirs, int64_t count) {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) next[i] = error_between(ours[i], theirs[i]);
+      next += count;
+    });
+  } else {
+    const std::vector<__int128> ours = exact_integers(got), theirs = exact_integers(want);
+    for (size_t i = 0; i < errors.size(); ++i) errors[i] = std::abs(static_cast<double>(ours[i] - theirs[i]));
+  }
+  return errors;
+}
+
+Tolerance screen_for(const Tensor& got, const Tensor& want) {
+  if (!is_float(got.dtype()) || !is_float(want.dtype())) return {};
+  const FloatFormat format = FloatFormat::coarser(got.dtype(), want.dtype());
+  const double ulps = format.epsilon > FLT_EPSILON ? 1 : 4;  // One ulp of a 16-bit type is already coarse.
+  return {.rtol = ulps * format.epsilon, .atol = format.tiny};
+}
+
+Agreement Agreement::of(const Tensor& got, const Tensor& want, const Tolerance& tolerance) {
+  if (!is_float(got.dtype())) return agreement_of_integers(got, want);
+  const FloatFormat format = FloatFormat::coarser(got.dtype(), want.dtype());
+  Agreement sums;
+  for_each_block(got, want, [&](const double* ours, const double* theirs, int64_t count) {
+    sums.add(agreement_of_floats(ours, theirs, count, tolerance, format));
+  });
+  return sums;
+}
+
+void Agreement::add_top1(const Tensor& got, const Tensor& want) {
+  const Tensor ours = got.cast(DType::f32), theirs = want.cast(DType::f32);
+  const int64_t length = got.dim(-1);
+  for (int64_t begin = 0; begin < got.size(); begin += length, ++rows) {
+    agreeing_rows += position_of_largest(ours.data<float>() + begin, length) ==
+                     position_of_largest(theirs.data<float>() + begin, length);
+  }
+}
+
+void Agreement::add(const Agreement& other) {
+  elements += other.elements;
+  exceeding += other.exceeding;
+  rows += other.rows;
+  agreeing_rows += other.agreeing_rows;
+  error_sum += other.error_sum;
+  max_error = std::max(max_error, other.max_error);
+  has_floats |= other.has_floats;
+  max_ulps = std::max(max_ulps, other.max_ulps);
+  max_mixed_error = std::max(max_mixed_error, other.max_mixed_error);
+  products += other.products;
+  got_squares += other.got_squares;
+  want_squares += other.want_squares;
+}
+
+void Agreement::report(TensorResult& result) const {
+  result.elements = elements;
+  result.max_abs_error = max_error;
+  result.mean_abs_error = elements > 0 ? error_sum / elements : 0;
+  if (rows > 0) result.top1_agreement = static_cast<double>(agreeing_rows) / rows;
+  if (!has_floats || !std::isfinite(max_error)) return;
+  result.max_ulps = max_ulps;
+  result.passing_tolerance = max_mixed_error;
+  const double cosine = products / (std::sqrt(got_squares) * std::sqrt(want_squares));
+  if (elements > 1 && std::isfinite(cosine)) result.cosine_similarity = std::clamp(cosine, -1.0, 1.0);
+}
+
+void describe_failure(TensorResult& result, const std::string& sample, const Tensor& got, const Tensor& want,
+                      int64_t worst) {
+  Dims index = strides_of(got.dims());
+  for (int axis = 0; axis < got.rank(); ++axis) index[axis] = worst / index[axis] % got.dim(axis);
+  result.worst = {sample, index, element_text(got, worst), element_text(want, worst)};
+  const std::vector<double> errors = errors_between(got, want);
+  result.histogram = histogram_of(errors);
+  result.heat_map = heat_map_of(errors, got.dims());
+}
+
+}  // namespace assay

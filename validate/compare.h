@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/function_ref.h"
+#include "core/tensor.h"
+#include "validate/options.h"
+#include "validate/result.h"
+
+/// Comparing two tensors, element by element.
+namespace assay {
+
+/// The spacing of a float type.
+struct FloatFormat {
+  static FloatFormat of(DType dtype);
+  /// Of whichever type has fewer digits.
+  static FloatFormat coarser(DType a, DType b);
+
+  /// The distance from `value` to its neighbour, and at least `tiny`.
+  double ulp(double value) const;
+
+  double epsilon;  ///< The ulp of 1.
+  double tiny;     ///< Runtimes may flush anything smaller to zero.
+};
+
+/// Why two results cannot be compared at all: their kinds of element, shapes or lists' lengths differ.
+std::optional<std::string> mismatch_of(const Tensor& got, const Tensor& want);
+
+/// A tensor as it is; a list's elements, one after another.
+Tensor flattened(const Tensor& value);
+
+/// Calls `work` with the elements of two tensors of one size, as doubles, a block at a time.
+void for_each_block(const Tensor& a, const Tensor& b, FunctionRef<void(const double*, const double*, int64_t)> work);
+
+/// |got - want|, where NaN equals NaN and an infinity itself, and either is infinitely far from anything else.
+inline double error_between(double got, double want) {
+  const double error = __builtin_fabs(got - want);
+  const bool same = (got == want) | ((got != got) & (want != want));
+  return same ? 0 : error == error ? error : __builtin_inf();
+}
+/// That, for each element of two tensors of one kind and size. Integers are subtracted exactly.
+std::vector<double> errors_between(const Tensor& got, const Tensor& want);
+
+/// What a tolerance allows beside `want`.
+inline double allowance(const Tolerance& tolerance, double want) {
+  const double magnitude = __builtin_fabs(want);
+  return tolerance.atol + tolerance.rtol * (magnitude < __builtin_inf() ? magnitude : 0);
+}
+/// A few ulps: agreement that needs no further argument.
+Tolerance screen_for(const Tensor& got, const Tensor& want);
+
+/// Sums over pairs of elements, from which a tensor's statistics follow.
+struct Agreement {
+  /// Of two tensors of one kind and size. Integers exceed any tolerance unless they are equal.
+  static Agreement of(const Tensor& got, const Tensor& want, const Tolerance& tolerance);
+  /// Counts the rows along the last axis, and those whose largest elements are at the same position.
+  void add_top1(const Tensor& got, const Tensor& want);
+  void add(const Agreement& other);
+  void report(TensorResult& result) const;
+
+  int64_t elements = 0, exceeding = 0, rows = 0, agreeing_rows = 0;
+  double error_sum = 0, max_error = 0;
+  bool has_floats = false;
+  double max_ulps = 0, max_mixed_error = 0, products = 0, got_squares = 0, want_squares = 0;
+};
+
+/// Sets the worst element, the histogram and the heat map of a result from one sample.
+void describe_failure(TensorResult& result, const std::string& sample, const Tensor& got, const Tensor& want,
+                      int64_t worst);
+
+}  // namespace assay

@@ -1,0 +1,254 @@
+#include "validate/ruling.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "core/ops/ops.h"
+#include "validate/compare.h"
+
+namespace assay {
+namespace {
+
+/// How far a result may lie from the truth, in units of its noise: at one element, and as an RMS over all.
+struct Limits {
+  double max, rms;
+};
+/// Sound f32 runtimes differ in their order of summation and their approximations, which needs a wide margin.
+constexpr Limits kLimits{50, 8};
+/// Rounding to 16 bits swamps those differences, and is much the same everywhere.
+constexpr Limits kCoarseLimits{20, 3};
+/// For samples that are judged by the noise of others.
+constexpr Limits kTransferLimits{10, 3};
+
+constexpr double kUnstableRatio = 50;
+constexpr int64_t kMinElementsForStability = 16;
+
+double rms_of(std::span<const double> values) {
+  double peak = 0, sum = 0;
+  for (const double value : values) peak = std::isfinite(value) ? std::max(peak, std::abs(value)) : peak;
+  if (peak == 0) return 0;
+  for (const double value : values) sum += std::isfinite(value) ? (value / peak) * (value / peak) : 0;
+  return peak * std::sqrt(sum / values.size());
+}
+
+/// Distances in units of noise.
+struct Ratios {
+  Ratios(std::span<const double> errors, std::span<const double> noise) : values(errors.size()) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] = std::isinf(errors[i]) ? errors[i] : errors[i] / noise[i];
+    worst = std::max_element(values.begin(), values.end()) - values.begin();
+    max = values[worst];
+    rms = std::isinf(max) ? max : rms_of(values);
+  }
+  bool within(const Limits& limits) const { return max <= limits.max && rms <= limits.rms; }
+  int64_t count_above(double limit) const {
+    return std::count_if(values.begin(), values.end(), [&](double value) { return value > limit; });
+  }
+
+  std::vector<double> values;
+  int64_t worst;
+  double max, rms;
+};
+
+std::string rounded(double ratio) { return ratio < 1e6 ? fmt::format("{:.0f}", ratio) : fmt::format("{:.1e}", ratio); }
+
+class FloatRuling {
+ public:
+  FloatRuling(const Tensor& got, const Tensor& want, Measurement& measurement, int output, const NoiseBasis& basis)
+      : measurement_(measurement),
+        output_(output),
+        basis_(basis),
+        format_(FloatFormat::coarser(got.dtype(), want.dtype())),
+        is_coarse_(basis.is_declared || format_.epsilon > FLT_EPSILON),
+        limits_(is_coarse_ ? kCoarseLimits : kLimits),
+        truth_(measurement.truth(output).to_vector<double>()),
+        ours_(errors_between(got, measurement.truth(output))),
+        theirs_(errors_between(want, measurement.truth(output))),
+        errors_(got.size()) {
+    const Tolerance screen = screen_for(got, want);
+    const std::vector<double> between = errors_between(got, want), wanted = want.to_vector<double>();
+    for (size_t i = 0; i < errors_.size(); ++i) {
+      if (between[i] > allowance(screen, wanted[i])) errors_[i] = std::max(ours_[i], theirs_[i]);
+    }
+  }
+
+  Ruling decide() {
+    std::vector<double> noise = noise_of(measurement_);
+    Ratios ratios(errors_, noise);
+    const bool is_hopeless = !measurement_.has_decisions() && ratios.count_above(limits_.max) * 2 > std::ssize(noise) &&
+                             std::ssize(noise) >= kMinElementsForStability;
+    if ((!ratios.within(limits_) || is_unstable()) && !is_hopeless && !measurement_.is_refined()) {
+      measurement_.refine();
+      noise = noise_of(measurement_);
+      ratios = Ratios(errors_, noise);
+    }
+    Ruling ruling{.worst = ratios.worst, .max_ratio = ratios.max, .rms_ratio = ratios.rms};
+    if (!ratios.within(limits_)) {
+      ruling.differing = ratios.count_above(ratios.rms > limits_.rms ? limits_.rms : limits_.max);
+      ruling.finding = describe(ratios, noise);
+    } else if (is_unstable()) {
+      ruling.differing = ratios.count_above(0);
+      ruling.finding = fmt::format(
+          "is unstable: the model's own rounding error is {} times the reference's, as after a needless cancellation",
+          rounded(instability()));
+      return ruling;
+    } else {
+      ruling.passes = true;
+      ruling.is_vacuous = zeros_would_pass(noise);
+    }
+    if (!measurement_.has_ties() && !ruling.is_vacuous) ruling.noise = std::move(noise);
+    return ruling;
+  }
+
+ private:
+  double ulp_at(size_t i) const { return format_.ulp(std::isfinite(truth_[i]) ? truth_[i] : 0); }
+
+  std::vector<double> noise_of(const Measurement& measurement) const {
+    std::vector<double> noise = measurement.noise(output_);
+    for (size_t i = 0; i < noise.size(); ++i) noise[i] = std::max(noise[i], ulp_at(i));
+    return noise;
+  }
+
+  double instability() const {
+    std::vector<double> ulps(truth_.size());
+    for (size_t i = 0; i < ulps.size(); ++i) ulps[i] = ulp_at(i);
+    return rms_of(ours_) / std::max(rms_of(theirs_), rms_of(ulps));
+  }
+
+  bool is_unstable() const {
+    return !basis_.is_source && !measurement_.has_ties() && std::ssize(truth_) >= kMinElementsForStability &&
+           instability() > kUnstableRatio;
+  }
+
+  bool zeros_would_pass(std::span<const double> noise) const {
+    std::vector<double> magnitudes(truth_.size());
+    for (size_t i = 0; i < truth_.size(); ++i) magnitudes[i] = error_between(0, truth_[i]);
+    const Ratios zeros(magnitudes, noise);
+    // What is left of an exact zero after rounding in f64 is far below f32's noise.
+    return zeros.within(limits_) && zeros.max > 1e-6;
+  }
+
+  std::string describe(const Ratios& ratios, std::span<const double> noise) const {
+    if (std::isinf(ratios.max)) return "differs in where it is NaN or infinite";
+    std::string text = ratios.rms > limits_.rms
+                           ? fmt::format("differs by {} times the rounding noise (RMS; {} times at worst)",
+                                         rounded(ratios.rms), rounded(ratios.max))
+                           : fmt::format("differs in places by up to {} times the rounding noise", rounded(ratios.max));
+    if (basis_.is_source && Ratios(ours_, noise).within(limits_)) {
+      text += "; the model agrees with its source, but the reference does not";
+    }
+    return is_coarse_ || measurement_.has_ties() ? text : text + precision_hint();
+  }
+
+  std::string precision_hint() const {
+    constexpr double kOneLayerOfMany = 0.03, kAllInF16 = 1.6, kAllInBf16 = 8 * kCoarseLimits.rms;
+    const double ratio = Ratios(errors_, noise_of(measurement_.with_precision(DType::f16))).rms;
+    if (ratio < kOneLayerOfMany || ratio > kAllInBf16) return {};
+    const DType fit = ratio < kAllInF16 ? DType::f16 : DType::bf16;
+    return fmt::format("; its size fits rounding to {0}: if that is intended, pass --precision {0}", fit);
+  }
+
+  Measurement& measurement_;
+  int output_;
+  NoiseBasis basis_;
+  FloatFormat format_;
+  bool is_coarse_;
+  Limits limits_;
+  std::vector<double> truth_, ours_, theirs_;
+  std::vector<double> errors_;  // The larger of the two, and zero where they pass the screen.
+};
+
+Ruling rule_on_integers(const Tensor& got, const Tensor& want, Measurement& measurement, int output) {
+  if (measurement.has_decisions() && !measurement.is_refined()) measurement.refine();
+  const std::vector<double> errors = errors_between(got, want);
+  Ruling ruling{.finding = "differs, and no tie within rounding noise explains it"};
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const auto is_possible = [&](const Tensor& side) { return measurement.may_be(output, i, side.at<int64_t>(i)); };
+    if (errors[i] == 0 || (measurement.has_ties() && is_possible(got) && is_possible(want))) continue;
+    if (ruling.differing++ == 0 || errors[i] > errors[ruling.worst]) ruling.worst = i;
+  }
+  ruling.passes = ruling.differing == 0;
+  return ruling;
+}
+
+/// Among many elements there are some whose few runs happened to agree. Lifts them part of the way to the typical.
+std::vector<double> without_lucky_lows(std::span<const double> noise) {
+  std::vector<double> lifted(noise.begin(), noise.end());
+  std::nth_element(lifted.begin(), lifted.begin() + lifted.size() / 2, lifted.end());
+  const double median = lifted[lifted.size() / 2];
+  for (size_t i = 0; i < noise.size(); ++i) lifted[i] = std::clamp(median / 2, noise[i], 4 * noise[i]);
+  return lifted;
+}
+
+double mean_magnitude(std::span<const double> values) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (size_t i = 0; i < values.size(); ++i) sum += std::abs(values[i]) <= DBL_MAX ? std::abs(values[i]) : 0;
+  return sum / values.size();
+}
+
+}  // namespace
+
+Ruling rule_on(const Tensor& got, const Tensor& want, Measurement& measurement, int output, const NoiseBasis& basis) {
+  if (const auto why = mismatch_of(measurement.truth(output), got)) {
+    const std::vector<double> errors = errors_between(got, want);
+    return {.finding = fmt::format("differs, and in the f64 run it {}", *why),
+            .differing = Agreement::of(got, want, screen_for(got, want)).exceeding,
+            .worst = std::max_element(errors.begin(), errors.end()) - errors.begin()};
+  }
+  if (!is_float(got.dtype())) return rule_on_integers(got, want, measurement, output);
+  return FloatRuling(got, want, measurement, output, basis).decide();
+}
+
+void KnownNoise::add(const Tensor& want, std::span<const double> noise) {
+  if (noise.empty()) return;
+  Profile& profile = measured_[want.dims()];
+  const std::vector<double> lifted = without_lucky_lows(noise);
+  profile.inverse_noise.resize(noise.size(), DBL_MAX);
+  for (size_t i = 0; i < noise.size(); ++i)
+    profile.inverse_noise[i] = std::min(profile.inverse_noise[i], 1 / lifted[i]);
+  profile.magnitude = std::max(profile.magnitude, mean_magnitude(want.to_vector<double>()));
+  derived_ = {};
+}
+
+const KnownNoise::Profile* KnownNoise::find(const Dims& dims) {
+  if (const auto exact = measured_.find(dims); exact != measured_.end()) return &exact->second;
+  if (!derived_.inverse_noise.empty() && derived_dims_ == dims) return &derived_;
+  // An axis whose length varies is a batch, a sequence or a side of an image: its positions are alike, so they are
+  // pooled. The mean of the inverses leans towards the quietest of them.
+  for (auto known = measured_.rbegin(); known != measured_.rend(); ++known) {
+    const auto& [known_dims, profile] = *known;
+    if (known_dims.size() != dims.size()) continue;
+    Dims varying;
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      if (known_dims[axis] != dims[axis]) varying.push_back(axis);
+    }
+    const Tensor pooled = compute(
+        op::kReduceMean, {Tensor::of(known_dims, profile.inverse_noise), Tensor::i64s(varying)}, {{"keep_dims", true}});
+    derived_ = {compute(op::kBroadcast, {pooled, Tensor::i64s(dims)}).to_vector<double>(), profile.magnitude};
+    derived_dims_ = dims;
+    return &derived_;
+  }
+  return nullptr;
+}
+
+std::optional<bool> KnownNoise::explains(const Dims& dims, std::span<const double> errors, std::span<const double> want,
+                                         double margin) {
+  const Profile* profile = find(dims);
+  if (!profile) return std::nullopt;
+  const double* inverse_noise = profile->inverse_noise.data();
+  double max = 0, squares = 0;
+#pragma omp simd reduction(max : max) reduction(+ : squares)
+  for (size_t i = 0; i < errors.size(); ++i) {
+    const double ratio = errors[i] > 0 ? errors[i] * inverse_noise[i] : 0;
+    max = ratio > max ? ratio : max;
+    squares += ratio * ratio;
+  }
+  // A sample that is much smaller than those measured must not hide in their noise.
+  const double magnitude = 4 * mean_magnitude(want);
+  if (magnitude < profile->magnitude) margin *= magnitude / profile->magnitude;
+  const double rms_limit = margin * kTransferLimits.rms;
+  return max <= margin * kTransferLimits.max && squares <= rms_limit * rms_limit * errors.size();
+}
+
+}  // namespace assay

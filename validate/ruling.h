@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "validate/noise.h"
+
+/// Judging one tensor of one sample against rounding noise.
+namespace assay {
+
+struct Ruling {
+  bool passes = false;
+  bool is_vacuous = false;  ///< All zeros would have passed too.
+  std::string finding;      ///< For a failure.
+  int64_t differing = 0, worst = 0;
+  std::optional<double> max_ratio, rms_ratio;
+  /// Per element, if it is fit to judge other samples by.
+  std::vector<double> noise;
+};
+
+/// What the noise was measured on.
+struct NoiseBasis {
+  bool is_source = false;    ///< Otherwise it is the model under test, which must not widen its own tolerance.
+  bool is_declared = false;  ///< It includes rounding to a 16-bit type that the file or the user declared.
+};
+
+/// Both `got` and `want` must lie within noise of the truth. Before failing a near case, this refines the measurement.
+Ruling rule_on(const Tensor& got, const Tensor& want, Measurement& measurement, int output, const NoiseBasis& basis);
+
+/// The noise that was measured on some samples of a tensor, for judging others without measuring them.
+class KnownNoise {
+ public:
+  void add(const Tensor& want, std::span<const double> noise);
+  /// Whether the errors of a sample of this shape are small beside the noise at their positions, times `margin`.
+  /// Nothing if no measured sample gives such positions.
+  std::optional<bool> explains(const Dims& dims, std::span<const double> errors, std::span<const double> want,
+                               double margin = 1);
+
+ private:
+  struct Profile {
+    std::vector<double> inverse_noise;
+    double magnitude = 0;  // Of the largest measured sample.
+  };
+  const Profile* find(const Dims& dims);
+
+  std::map<Dims, Profile> measured_;
+  Profile derived_;  // The latest that was made for another shape.
+  Dims derived_dims_;
+};
+
+}  // namespace assay

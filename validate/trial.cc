@@ -1,0 +1,296 @@
+#include "validate/trial.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/ops/ops.h"
+#include "core/parallel.h"
+#include "validate/blame.h"
+#include "validate/compressed.h"
+#include "validate/judge.h"
+#include "validate/locate.h"
+
+namespace assay {
+namespace {
+
+/// A block of stacked samples should be worth a task and a read, and stay in the second-level cache.
+constexpr int64_t kBlockBytes = 1 << 19;
+
+/// Whether each output of the graph depends on the values that a random op gives.
+std::vector<bool> random_outputs(const Graph& graph) {
+  std::vector<bool> is_random(graph.value_capacity()), outputs;
+  for (const Node* node : graph.nodes()) {
+    const bool inherits = std::any_of(node->inputs().begin(), node->inputs().end(),
+                                      [&](const Value* input) { return is_random[input->id()]; });
+    const bool is_tainted = (inherits && !node->is(op::kShapeOf)) || node->contains(Trait::random);
+    for (const Value* output : node->outputs()) is_random[output->id()] = is_tainted;
+  }
+  for (const Value* output : graph.outputs()) outputs.push_back(is_random[output->id()]);
+  return outputs;
+}
+
+/// The model after the passes. Intermediates come from a second program, since keeping a value prevents fusions, and
+/// the outputs are to be those that users get.
+class Candidate {
+ public:
+  Candidate(const Trial& trial, const PassOptions& passes, int64_t max_trips) : trial_(trial) {
+    const size_t all_outputs = trial.model.outputs.size();
+    for (const size_t count : {trial.own_outputs, all_outputs}) {
+      const std::unique_ptr<Graph> graph = trial.model.graph->clone();
+      if (count < all_outputs) {
+        graph->set_outputs({graph->outputs().begin(), graph->outputs().begin() + count});
+        graph->erase_dead_nodes();
+      }
+      const PassReport report = run_passes(*graph, passes);
+      if (programs_.empty()) passes_ = report;
+      is_random_ = random_outputs(*graph);
+      programs_.emplace_back(*graph, ProgramOptions{max_trips});
+      if (count == all_outputs) break;
+    }
+  }
+
+  const PassReport& passes() const { return passes_; }
+  const Program& program() const { return programs_.front(); }
+  bool is_random(const Target& target) const { return is_random_[*target.output]; }
+
+  Batch run(int64_t first, Sample sample, std::optional<int64_t> stacked = std::nullopt) const {
+    std::vector<Tensors> outputs;
+    for (const Program& program : programs_) {
+      outputs.push_back(stacked ? program.run_stacked(sample.inputs, *stacked) : program.run(sample.inputs));
+    }
+    return batch_of(first, std::move(sample), outputs.front(), outputs.back(), stacked);
+  }
+
+  std::vector<Batch> run_many(int64_t first, std::vector<Sample> samples) const {
+    std::vector<Tensors> inputs;
+    for (const Sample& sample : samples) inputs.push_back(sample.inputs);
+    std::vector<std::vector<Tensors>> outputs;
+    for (const Program& program : programs_) outputs.push_back(program.run_many(inputs));
+    std::vector<Batch> batches;
+    for (size_t i = 0; i < samples.size(); ++i) {
+      batches.push_back(batch_of(first + i, std::move(samples[i]), outputs.front()[i], outputs.back()[i], {}));
+    }
+    return batches;
+  }
+
+ private:
+  Batch batch_of(int64_t first, Sample sample, const Tensors& own, const Tensors& all,
+                 std::optional<int64_t> stacked) const {
+    Tensors got;
+    for (const Target& target : trial_.targets)
+      got.push_back((*target.output < own.size() ? own : all)[*target.output]);
+    return {first, stacked, std::move(sample.inputs), std::move(got), std::move(sample.expected)};
+  }
+
+  const Trial& trial_;
+  std::vector<Program> programs_;
+  PassReport passes_;
+  std::vector<bool> is_random_;
+};
+
+class Hearing {
+ public:
+  Hearing(const Trial& trial, const Options& options)
+      : trial_(trial),
+        options_(options),
+        candidate_(trial, options.passes, options.max_trips),
+        declared_{.precision = options.precision, .of_compressed = count_compressed(*trial.model.graph) > 0} {
+    // Only the model itself has its intermediates, and its compressed constants.
+    basis_.is_source =
+        trial.source && !declared_.of_compressed && trial.source_targets().size() == trial.targets.size();
+    basis_.is_declared = options.precision != DType::f32;
+    std::vector<std::vector<std::string>> names;
+    for (const Target& target : trial.targets) names.push_back({target.name, target.value});
+    const std::vector<std::optional<Tolerance>> tolerances = tolerances_for(names, options);
+    for (size_t i = 0; i < trial.targets.size(); ++i) {
+      const Target& target = trial.targets[i];
+      criteria_.push_back({target.name, target.is_intermediate, tolerances[i], candidate_.is_random(target)});
+    }
+  }
+
+  /// Returns the first sample that failed.
+  std::optional<int64_t> judge_all(ModelResult& result) {
+    Judge judge = new_judge();
+    const int64_t group = group_size();
+    int64_t next = 0;
+    run_stream(
+        [&]() -> StreamTask {
+          if (next == trial_.samples) return {};
+          const int64_t begin = next, end = next = std::min(trial_.samples, begin + group);
+          return [&, begin, end]() -> StreamFinish {
+            std::vector<Judge::Screened> screened;
+            for (Batch& batch : run_group(begin, end)) screened.push_back(judge.screen(std::move(batch)));
+            return [&judge, screened = std::move(screened)] {
+              const SerialScope spread_measurements(false);
+              for (const Judge::Screened& batch : screened) judge.settle(batch);
+            };
+          };
+        },
+        (trial_.samples + group - 1) / group);
+    judge.conclude(result);
+    return judge.failing_sample();
+  }
+
+  /// If the sample passes without any rewrite, finds the first rewrite after which it does not.
+  std::optional<OffendingRule> bisect_rewrites(int64_t index) {
+    const Sample sample = trial_.sample(index);
+    std::optional<Measurement> measurement;
+    std::optional<Rewrite> breaking = candidate_.passes().last_rewrite;
+    const auto holds_after = [&](int64_t rewrites) {
+      PassOptions passes = options_.passes;
+      passes.max_rewrites = rewrites;
+      const Candidate candidate(trial_, passes, options_.max_trips);
+      Judge judge(criteria_, trial_.id, cached_measure(measurement), basis_);
+      judge.settle(judge.screen(candidate.run(index, sample)));
+      if (judge.failing_sample()) breaking = candidate.passes().last_rewrite;
+      return !judge.failing_sample();
+    };
+    int64_t good = 0, bad = candidate_.passes().rewrites;
+    if (bad == 0 || !holds_after(0)) return std::nullopt;
+    while (bad - good > 1) {
+      const int64_t middle = good + (bad - good) / 2;
+      (holds_after(middle) ? good : bad) = middle;
+    }
+    const Origin place = breaking->origins.empty() ? Origin{"", std::string(breaking->op)} : *breaking->origins.front();
+    return OffendingRule{std::string(breaking->pass), std::string(breaking->rule), place.name, place.op};
+  }
+
+  bool has_random_targets() const {
+    return std::any_of(criteria_.begin(), criteria_.end(), [](const Criterion& each) { return each.is_random; });
+  }
+
+ private:
+  Judge new_judge() {
+    return {criteria_, trial_.id, [this](Tensors inputs) { return measure(std::move(inputs)); }, basis_};
+  }
+
+  Judge::Measure cached_measure(std::optional<Measurement>& cache) {
+    return [this, &cache](Tensors inputs) {
+      if (!cache) {
+        cache = measure(std::move(inputs));
+        cache->refine();
+      }
+      return *cache;
+    };
+  }
+
+  Measurement measure(Tensors inputs) {
+    if (!meter_) {
+      std::vector<int> all(trial_.targets.size());
+      std::iota(all.begin(), all.end(), 0);
+      meter_.emplace(basis_.is_source ? trial_.source->clone() : trial_.graph_for(all), options_.max_trips);
+    }
+    return {*meter_, std::move(inputs), declared_};
+  }
+
+  int64_t group_size() const {
+    const int64_t fair_share = trial_.samples / thread_count();
+    if (fair_share <= 1) return 1;
+    const Sample first = trial_.sample(0);
+    int64_t bytes = 1;
+    for (const Tensors* tensors : {&first.inputs, &first.expected}) {
+      for (const Tensor& tensor : *tensors) bytes += tensor && !tensor.is_list() ? tensor.byte_size() : 0;
+    }
+    const int64_t preferred = in_sample(0, [&] { return candidate_.program().preferred_batch(first.inputs); });
+    const int64_t worth_a_read = trial_.block ? std::min(kBlockBytes / bytes, fair_share / 8) : 1;
+    return std::clamp<int64_t>(std::max(preferred, worth_a_read), 1, fair_share);
+  }
+
+  template <class Work>
+  std::invoke_result_t<Work> in_sample(int64_t index, const Work& work) const {
+    return within([&] { return fmt::format("in sample {}", trial_.id(index)); }, work);
+  }
+
+  std::vector<Batch> run_group(int64_t begin, int64_t end) const {
+    try {
+      if (end - begin > 1 && trial_.block) return {candidate_.run(begin, trial_.block(begin, end), end - begin)};
+      if (end - begin > 1) {
+        std::vector<Sample> samples;
+        for (int64_t i = begin; i < end; ++i) samples.push_back(trial_.sample(i));
+        return candidate_.run_many(begin, std::move(samples));
+      }
+    } catch (const Error&) {
+      // One by one, either the error names its sample, or it was only that the outputs' shapes differ.
+    }
+    std::vector<Batch> batches;
+    for (int64_t i = begin; i < end; ++i)
+      batches.push_back(in_sample(i, [&] { return candidate_.run(i, trial_.sample(i)); }));
+    return batches;
+  }
+
+  const Trial& trial_;
+  const Options& options_;
+  Candidate candidate_;
+  Jitter declared_;
+  NoiseBasis basis_;
+  std::vector<Criterion> criteria_;
+  std::optional<NoiseMeter> meter_;
+};
+
+void account_for_rounding(Trial& trial, const Options& options, ModelResult& result) {
+  result.method = options.tolerance ? to_string(*options.tolerance) : "measured rounding noise";
+  if (options.tolerance) return;
+  if (options.precision != DType::f32) {
+    result.notes.push_back(fmt::format("rounding of operands and results to {} counts as noise", options.precision));
+  }
+  if (const int64_t restored = trial.source ? restore_compressed(*trial.model.graph, *trial.source) : 0) {
+    result.notes.push_back(fmt::format(
+        "{} constants that the file stores in f16 were replaced by the source's wherever they are those, rounded",
+        restored));
+  }
+  if (const int64_t left = count_compressed(*trial.model.graph)) {
+    result.notes.push_back(fmt::format("the rounding of {} constants that the file stores in f16 counts as noise{}",
+                                       left, trial.source ? "" : "; a source model would sharpen the test"));
+  }
+}
+
+void find_culprits(const Trial& trial, const Options& options, int64_t index, bool has_failed, ModelResult& result) {
+  const Sample sample = trial.sample(index);
+  const std::vector<int> compared = trial.source_targets();
+  if (trial.source) {
+    const std::unique_ptr<Graph> converted = trial.graph_for(compared);
+    locate_faults(*trial.source, *converted, sample.inputs, options, result);
+  } else if (compared.size() < trial.targets.size()) {
+    blame_by_intermediates(trial, sample, options, result);
+  }
+  if (has_failed) blame_first_non_finite(trial, sample, options, result);
+  for (Culprit& culprit : result.culprits) culprit.sample = trial.id(index);
+}
+
+}  // namespace
+
+std::vector<int> Trial::source_targets() const {
+  std::vector<int> positions;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (!targets[i].is_intermediate) positions.push_back(i);
+  }
+  return positions;
+}
+
+std::unique_ptr<Graph> Trial::graph_for(const std::vector<int>& positions) const {
+  std::unique_ptr<Graph> graph = model.graph->clone();
+  Values outputs;
+  for (const int position : positions) outputs.push_back(graph->outputs()[*targets[position].output]);
+  graph->set_outputs(std::move(outputs));
+  graph->erase_dead_nodes();
+  return graph;
+}
+
+std::optional<int64_t> run_trial(Trial& trial, const Options& options, Search search, ModelResult& result) {
+  account_for_rounding(trial, options, result);
+  result.samples = trial.samples;
+  std::optional<Hearing> hearing(std::in_place, trial, options);
+  const std::optional<int64_t> failing = hearing->judge_all(result);
+  const bool looks_anyway = search == Search::always && !hearing->has_random_targets();
+  if (search == Search::never || (!failing && !looks_anyway)) return failing;
+  try {
+    if (failing) result.offending_rule = hearing->bisect_rewrites(*failing);
+    hearing.reset();  // Its packed weights are not needed for the search.
+    if (!result.offending_rule) find_culprits(trial, options, failing.value_or(0), failing.has_value(), result);
+  } catch (const Error& error) {
+    result.notes.push_back(fmt::format("the search for the node at fault stopped: {}", error.what()));
+  }
+  return failing;
+}
+
+}  // namespace assay
