@@ -1,6 +1,7 @@
 // Ops that move elements, or take or give indices.
 
 #include <algorithm>
+#include <cfloat>
 
 #include "formats/openvino/direct_ops.h"
 #include "formats/openvino/net_writer.h"
@@ -120,7 +121,9 @@ Values export_unique(NodeWriter& out) {
 
 Values export_suppression(NodeWriter& out) {
   const Attributes data = {{"box_encoding", out.attrs.flag("centered") ? "center" : "corner"}, {"sort_result_descending", "false"}, {"output_type", DType::i64}};
-  const Values inputs = {out.input(0), out.input(1), out.index_input(2).reshape({}), out.input(3).reshape({}), out.input(4).reshape({})};
+  // OpenVINO also drops a box whose overlap equals the threshold.
+  const Expr least_overlap = out.input(3).reshape({}).cast(DType::f32) * (1 + FLT_EPSILON) + FLT_MIN;
+  const Values inputs = {out.input(0), out.input(1), out.index_input(2).reshape({}), least_overlap, out.input(4).reshape({})};
   const std::vector<Type> outputs = {out.type(), {out.input(1)->dtype(), out.type().shape}, {DType::i64, Dims{1}}};
   return {out.net.add_layer({"NonMaxSuppression", 9, data}, inputs, outputs)[0]};
 }

@@ -80,7 +80,22 @@ Values export_max_pool(NodeWriter& out) {
   return results;
 }
 
+// OpenVINO would also count the padding that rounding up adds, so the zeros that do count become part of the input.
+Values pool_with_explicit_zeros(NodeWriter& out, const Dims& pads) {
+  const Expr x = out.input(0);
+  const size_t rank = pads.size() / 2;
+  const Expr before = x.like(out.b.i64s(axes_between(pads, 0, rank)));
+  const Expr strides = x.like(out.b.i64s(out.attrs.integers("strides", Dims(rank, 1))));
+  const Expr padded = x.apply(op::kPad, {join_dims(out.b, {0, 0, before, 0, 0, out.b.i64s(axes_between(pads, rank, 2 * rank))}), 0});
+  const Expr most_windows = (x.shape().slice(0, 2, INT64_MAX) + before + strides - 1) / strides;
+  return {padded.apply(op::kAveragePool, {}, Attributes(out.attrs).erase("pads").erase("count_pads"))
+              .apply(op::kSlice, {out.b.i64s(Dims(rank, 0)), most_windows, out.b.i64s(composite::axis_range(2, 2 + rank)), out.b.i64s(Dims(rank, 1))})};
+}
+
 Values export_average_pool(NodeWriter& out) {
+  if (out.attrs.flag("ceil_mode") && out.attrs.flag("count_pads") && out.attrs.has("pads")) {
+    return pool_with_explicit_zeros(out, out.attrs.integers("pads"));
+  }
   Attributes data = pool_data(out.attrs).set({"exclude-pad", boolean_text(!out.attrs.flag("count_pads"))});
   if (element_count(data.integers("dilations")) != 1) return out.as_layer({"AvgPool", 16, data});
   return out.as_layer({"AvgPool", out.attrs.flag("ceil_mode") ? 14 : 1, data.erase("dilations")});

@@ -1,7 +1,7 @@
 // Layers that take or give indices.
 
 #include <algorithm>
-#include <cmath>
+#include <cfloat>
 
 #include "formats/openvino/direct_ops.h"
 #include "formats/openvino/layer_reader.h"
@@ -122,8 +122,10 @@ Values import_suppression(LayerReader& in) {
   };
   if (in.has_input(5) && in.constant(5).item<double>() != 0) fail("soft suppression is not supported");
   const Expr most = scalar_input(2, DType::i64);
+  // OpenVINO drops a box whose overlap reaches the threshold, and the core one whose overlap exceeds it.
+  const Expr most_overlap = scalar_input(3, DType::f32) * (1 - FLT_EPSILON / 2) - FLT_MIN;
   Expr rows = in.input(0).apply(op::kNonMaxSuppression,
-                                {scores, most, scalar_input(3, scores->dtype()), scalar_input(4, scores->dtype())},
+                                {scores, most, most_overlap, scalar_input(4, scores->dtype())},
                                 {{"centered", in.choice("box_encoding", {"corner", "center"}) == "center"}});
   if (in.flag("sort_result_descending", true)) {
     Node* best = in.b.add_node(op::kTopK, {scores.apply(op::kGatherND, {rows}), rows.dim(0)});

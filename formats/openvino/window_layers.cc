@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/ops/shape_rules.h"
+#include "core/ops/window.h"
 #include "formats/openvino/layer_reader.h"
 
 namespace assay::openvino {
@@ -11,6 +12,8 @@ namespace {
 
 using composite::axis_range;
 using composite::join_dims;
+
+bool is_all_zero(const Dims& pads) { return std::ranges::count(pads, 0) == std::ssize(pads); }
 
 Dims pads_of(LayerReader& in) {
   Dims pads = in.integers("pads_begin");
@@ -55,7 +58,11 @@ Values convolve_backwards(LayerReader& in, bool is_grouped) {
   if (const Dims extra = in.integers("output_padding"); !extra.empty()) attrs.set({"output_padding", extra});
   if (!in.has_input(2)) return {in.input(0).apply(op::kConvTranspose, {weights}, attrs.erase("auto_pad"))};
   const Dims size = in.constant_ints(2);
-  if (attrs.has("auto_pad")) return {in.input(0).apply(op::kConvTranspose, {weights}, attrs.set({"output_size", size}))};
+  if (attrs.has("auto_pad")) {
+    // Here "upper" puts the odd one of the removed positions at the start.
+    attrs.set({"auto_pad", attrs.text("auto_pad") == "same_upper" ? "same_lower" : "same_upper"});
+    return {in.input(0).apply(op::kConvTranspose, {weights}, attrs.set({"output_size", size}))};
+  }
   // Only the pads at the start hold; the size decides where the result ends.
   Dims starts = attrs.integers("pads", Dims(2 * size.size()));
   starts.resize(size.size());
@@ -65,36 +72,33 @@ Values convolve_backwards(LayerReader& in, bool is_grouped) {
   return {whole.apply(op::kPad, {join_dims(in.b, {0, 0, -before, 0, 0, after}), 0})};
 }
 
-Attributes pool_of(LayerReader& in) {
+// Rounding up is rounding down with more padding at the end. The core's `ceil_mode` serves where that makes no difference:
+// OpenVINO keeps a last window that starts in the padding unless told "ceil_torch", and counts the added padding too.
+Attributes pool_of(LayerReader& in, bool counts_pads) {
   Attributes attrs = window_of(in);
-  const Dims kernel = in.integers("kernel"), ones(kernel.size(), 1);
+  const Dims kernel = in.integers("kernel");
   attrs.set({"kernel", kernel});
   const std::string rounding = in.choice("rounding_type", {"floor", "ceil", "ceil_torch"});
   if (rounding == "floor" || attrs.has("auto_pad")) return attrs;
-  attrs.set({"ceil_mode", true});
-  if (rounding == "ceil_torch") return attrs;
 
-  // Plain "ceil" keeps a window that starts in the end padding. Such a window has no defined value.
-  const Dims strides = attrs.integers("strides", ones), dilations = attrs.integers("dilations", ones);
-  const Dims pads = attrs.integers("pads", Dims(2 * kernel.size()));
-  const size_t count = kernel.size();
-  if (strides.size() != count || dilations.size() != count || pads.size() != 2 * count) return attrs;
-  for (size_t i = 0; i < count; ++i) {
-    const Dim length = in.input(0)->shape()[2 + i] + pads[i];
-    const Dim room = length + pads[count + i] - (Dim(kernel[i]) - 1) * dilations[i] - 1 + strides[i] - 1;
-    if (room.is_known() && length.is_known() && strides[i] > 0 && room.value() / strides[i] * strides[i] >= length.value()) {
-      fail("the last window on axis {} lies wholly in the padding", 2 + i);
-    }
+  const Window window = resolve_window(attrs, Dims(kernel.size(), INT32_MAX), kernel);
+  Dims pads = attrs.integers("pads", Dims(2 * kernel.size()));
+  bool differs = counts_pads && !is_all_zero(pads);
+  for (size_t i = 0; i < window.size(); ++i) {
+    const int64_t wanted = window[i].pad_end + window[i].stride - 1, reachable = window[i].extent() - 1;
+    pads[window.size() + i] = rounding == "ceil" ? wanted : std::min(wanted, reachable);
+    differs |= rounding == "ceil" && wanted > reachable;
   }
-  return attrs;
+  return differs ? attrs.set({"pads", pads}) : attrs.set({"ceil_mode", true});
 }
 
 Values import_max_pool(LayerReader& in) {
   const Expr x = in.input(0);
   const int64_t axis = in.integer("axis", 0);
   const DType index_type = in.dtype("index_element_type", DType::i64);
-  if (!in.is_output_used(1)) return {x.apply(op::kMaxPool, {}, pool_of(in)), nullptr};
-  const Node* pool = in.b.add_node(op::kMaxPool, {x}, pool_of(in).set({"with_indices", true}));
+  Attributes attrs = pool_of(in, /*counts_pads=*/false);
+  if (!in.is_output_used(1)) return {x.apply(op::kMaxPool, {}, attrs), nullptr};
+  const Node* pool = in.b.add_node(op::kMaxPool, {x}, attrs.set({"with_indices", true}));
   Expr indices = in.expr(pool->output(1));
   if (axis != 0) indices = indices.apply(op::kMod, {composite::count_of(in.b, x, normalize_axis(axis, x->rank()), x->rank())});
   return {pool->output(0), indices.cast(index_type)};
@@ -102,7 +106,7 @@ Values import_max_pool(LayerReader& in) {
 
 Values import_average_pool(LayerReader& in) {
   const bool counts_pads = !in.flag("exclude-pad", in.flag("exclude_pad", true));
-  return {in.input(0).apply(op::kAveragePool, {}, pool_of(in).set({"count_pads", counts_pads}))};
+  return {in.input(0).apply(op::kAveragePool, {}, pool_of(in, counts_pads).set({"count_pads", counts_pads}))};
 }
 
 // Pools one axis to `size` windows that may overlap and differ in length.
@@ -150,8 +154,7 @@ const char* simple_rounding(Value* x, Value* target, const Dims& axes) {
 Expr padded_for_resize(LayerReader& in) {
   const Expr x = in.input(0);
   Dims before = in.integers("pads_begin"), after = in.integers("pads_end");
-  const auto is_zero = [](const Dims& pads) { return std::ranges::count(pads, 0) == std::ssize(pads); };
-  if (is_zero(before) && is_zero(after)) return x;
+  if (is_all_zero(before) && is_all_zero(after)) return x;
   before.resize(x->rank());
   after.resize(x->rank());
   return x.apply(op::kPad, {join_dims(in.b, {in.b.i64s(before), in.b.i64s(after)}), 0});

@@ -192,6 +192,7 @@ INDICES = [
         layer("NonMaxSuppression", opset, BOXES, x(2, 2, 9, low=0), 4, 0.4, 0.3, box_encoding=form, sort_result_descending=sort)
         for opset, form, sort in [(9, "corner", True), (9, "center", False), (4, "corner", True)]
     ),
+    layer("NonMaxSuppression", 9, fed([[[0, 0, 1, 1], [0, 0, 1, 0.5]]]), fed([[[0.9, 0.8]]]), 5, 0.5, 0.1),
     layer("Gather", 8, x(2, 3, 4), ints(2, 5, low=-4, high=4), 2, batch_dims=1),
     layer("GatherElements", 6, x(2, 3), ints(2, 5, low=0, high=3), axis=1),
     layer("ScatterUpdate", 3, x(2, 5, 3), [[4, 0]], x(2, 1, 2, 3), 1),
@@ -244,6 +245,7 @@ WINDOWS = [
     layer("AdaptiveMaxPool", 8, x(1, 2, 7, 5), [3, 2], index_element_type="i32"),
     layer("GroupConvolution", 1, x(1, 4, 6, 7), weights(2, 3, 2, 3, 2), **WINDOW),
     layer("GroupConvolutionBackpropData", 1, x(1, 4, 4, 5), weights(2, 2, 3, 3, 2), **WINDOW, output_padding=[1, 0]),
+    layer("MaxPool", 1, x(1, 2, 7), kernel=[2], strides=[3], pads_begin=[0], pads_end=[0], rounding_type="ceil"),
     layer("MaxPool", 1, x(1, 2, 6, 7), **POOL | {"auto_pad": "same_lower"}),
     layer("Interpolate", 4, x(1, 1, 9, 7), [4, 3], [0.5, 0.5], [2, 3], **NO_PADS, mode="nearest", nearest_mode="simple", shape_calculation_mode="scales"),
     layer("Interpolate", 4, x(1, 1, 3, 4), [7, 9], [1.0, 1.0], [2, 3], pads_begin=[0, 0, 1, 0], pads_end=[0, 0, 0, 2], mode="linear_onnx", shape_calculation_mode="sizes"),
