@@ -140,12 +140,12 @@ Outcome hoist_invariants(const Node& loop, Patch& patch) {
 }
 
 constexpr Rule kRules[] = {
-    {.name = "inline-known-branch", .root = &op::kIf, .apply = inline_known_branch},
-    {.name = "bypass-branches", .root = &op::kIf, .apply = bypass_branches},
-    {.name = "remove-idle-loop", .root = &op::kLoop, .apply = remove_idle_loop},
-    {.name = "uncarry-invariants", .root = &op::kLoop, .apply = uncarry_invariants},
-    {.name = "merge-loop-inputs", .root = &op::kLoop, .apply = merge_loop_inputs},
-    {.name = "hoist-invariants", .root = &op::kLoop, .apply = hoist_invariants},
+    rules::exact("inline-known-branch", op::kIf, inline_known_branch),
+    rules::exact("bypass-branches", op::kIf, bypass_branches),
+    rules::exact("remove-idle-loop", op::kLoop, remove_idle_loop),
+    rules::exact("uncarry-invariants", op::kLoop, uncarry_invariants),
+    rules::exact("merge-loop-inputs", op::kLoop, merge_loop_inputs),
+    rules::exact("hoist-invariants", op::kLoop, hoist_invariants),
 };
 
 }  // namespace

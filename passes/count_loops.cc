@@ -228,9 +228,9 @@ Outcome slice_inputs(const Node& loop, Patch& patch) {
 }
 
 constexpr Rule kRules[] = {
-    {.name = "count-trips", .root = &op::kLoop, .apply = count_trips},
-    {.name = "derive-counters", .root = &op::kLoop, .apply = derive_counters},
-    {.name = "slice-inputs", .root = &op::kLoop, .apply = slice_inputs},
+    rules::exact("count-trips", op::kLoop, count_trips),
+    rules::exact("derive-counters", op::kLoop, derive_counters),
+    rules::exact("slice-inputs", op::kLoop, slice_inputs),
 };
 
 }  // namespace

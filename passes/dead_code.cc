@@ -99,8 +99,8 @@ Outcome prune_if(const Node& node, Patch& patch) {
 
 constexpr Rule kRules[] = {
     {.name = "remove-dead-node", .apply = remove_dead_node},
-    {.name = "prune-loop", .root = &op::kLoop, .apply = prune_loop},
-    {.name = "prune-if", .root = &op::kIf, .apply = prune_if},
+    rules::exact("prune-loop", op::kLoop, prune_loop),
+    rules::exact("prune-if", op::kIf, prune_if),
 };
 
 }  // namespace

@@ -41,10 +41,10 @@ Outcome merge_views(const Node& node, Patch& patch) {
 }
 
 constexpr Rule kRules[] = {
-    {.name = "fold-reshape-target", .root = &op::kReshape, .apply = fold_reshape_target},
-    {.name = "merge-views", .root = &op::kReshape, .apply = merge_views},
-    {.name = "merge-views", .root = &op::kSqueeze, .apply = merge_views},
-    {.name = "merge-views", .root = &op::kUnsqueeze, .apply = merge_views},
+    rules::exact("fold-reshape-target", op::kReshape, fold_reshape_target),
+    rules::exact("merge-views", op::kReshape, merge_views),
+    rules::exact("merge-views", op::kSqueeze, merge_views),
+    rules::exact("merge-views", op::kUnsqueeze, merge_views),
 };
 
 }  // namespace

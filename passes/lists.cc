@@ -179,14 +179,14 @@ bool is_only_read(const Value* list) {
 Outcome read_inside(const Node& node, Patch& patch) { return unstack_inside(node, patch, is_only_read); }
 
 constexpr Rule kRules[] = {
-    {.name = "fold-list-length", .root = &op::kListLength, .apply = fold_length},
-    {.name = "read-list-element", .root = &op::kListGet, .apply = read_element},
-    {.name = "stack-list", .root = &op::kListStack, .apply = stack_elements},
-    {.name = "gather-list", .root = &op::kListGather, .apply = gather_elements},
-    {.name = "concat-list", .root = &op::kListConcat, .apply = concat_elements},
-    {.name = "scatter-whole-list", .root = &op::kListScatter, .apply = scatter_all},
-    {.name = "read-list-inside", .root = &op::kLoop, .apply = read_inside},
-    {.name = "read-list-inside", .root = &op::kIf, .apply = read_inside},
+    rules::exact("fold-list-length", op::kListLength, fold_length),
+    rules::exact("read-list-element", op::kListGet, read_element),
+    rules::exact("stack-list", op::kListStack, stack_elements),
+    rules::exact("gather-list", op::kListGather, gather_elements),
+    rules::exact("concat-list", op::kListConcat, concat_elements),
+    rules::exact("scatter-whole-list", op::kListScatter, scatter_all),
+    rules::exact("read-list-inside", op::kLoop, read_inside),
+    rules::exact("read-list-inside", op::kIf, read_inside),
 };
 
 }  // namespace

@@ -230,18 +230,18 @@ Outcome carry_joined(const Node& loop, int carried, Patch& patch) {
 }
 
 constexpr Rule kRules[] = {
-    {.name = "lower-list-reserve", .root = &op::kListReserve, .apply = lower_reserve},
-    {.name = "lower-list-write", .root = &op::kListSet, .apply = lower_write},
-    {.name = "lower-list-write", .root = &op::kListScatter, .apply = lower_write},
-    {.name = "lower-list-insert", .root = &op::kListInsert, .apply = lower_insert},
-    {.name = "lower-list-erase", .root = &op::kListErase, .apply = lower_erase},
-    {.name = "lower-read-of-split", .root = &op::kListGet, .apply = lower_read_of_split},
-    {.name = "lower-concat-of-split", .root = &op::kListConcat, .apply = lower_concat_of_split},
-    {.name = "lower-list-inputs", .root = &op::kLoop, .apply = lower_inputs},
-    {.name = "lower-list-inputs", .root = &op::kIf, .apply = lower_inputs},
-    {.name = "lower-branch-results", .root = &op::kIf, .apply = lower_branch_results},
-    {.name = "carry-rows", .root = &op::kLoop, .apply = for_any_carried_list<carry_rows>},
-    {.name = "carry-joined", .root = &op::kLoop, .apply = for_any_carried_list<carry_joined>},
+    rules::exact("lower-list-reserve", op::kListReserve, lower_reserve),
+    rules::exact("lower-list-write", op::kListSet, lower_write),
+    rules::exact("lower-list-write", op::kListScatter, lower_write),
+    rules::exact("lower-list-insert", op::kListInsert, lower_insert),
+    rules::exact("lower-list-erase", op::kListErase, lower_erase),
+    rules::exact("lower-read-of-split", op::kListGet, lower_read_of_split),
+    rules::exact("lower-concat-of-split", op::kListConcat, lower_concat_of_split),
+    rules::exact("lower-list-inputs", op::kLoop, lower_inputs),
+    rules::exact("lower-list-inputs", op::kIf, lower_inputs),
+    rules::exact("lower-branch-results", op::kIf, lower_branch_results),
+    rules::exact("carry-rows", op::kLoop, for_any_carried_list<carry_rows>),
+    rules::exact("carry-joined", op::kLoop, for_any_carried_list<carry_joined>),
 };
 
 }  // namespace

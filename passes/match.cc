@@ -18,6 +18,13 @@ bool is_all(const Value* value, double number) {
   return found == number && std::signbit(*found) == std::signbit(number);
 }
 
+std::optional<double> scalar_operand(const Node& node, int position) {
+  const Tensor* tensor = node.input(position)->known();
+  if (tensor == nullptr || tensor->size() != 1) return std::nullopt;
+  const Shape& other = node.input(position == 0 ? 1 : 0)->shape();
+  return tensor->rank() <= std::ssize(other.dims()) ? std::optional(tensor->at<double>(0)) : std::nullopt;
+}
+
 bool same_value(const Value* a, const Value* b) {
   if (a == b) return true;
   if (a->known() && b->known()) return identical(*a->known(), *b->known());

@@ -13,6 +13,12 @@ std::optional<double> uniform_number(const Value* value);
 /// Whether that is exactly `number`.
 bool is_all(const Value* value, double number);
 
+/// The number at an input of an elementwise node, if that is one constant element that adds no axis to the result.
+std::optional<double> scalar_operand(const Node& node, int position);
+
+/// Fusions leave f16 and bf16 alone: there each step's rounding is part of what the model computes.
+constexpr bool is_wide_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f64; }
+
 /// Whether two values provably hold the same elements.
 bool same_value(const Value* a, const Value* b);
 

@@ -7,6 +7,15 @@
 /// The rules of each pass. Each list is defined in the file of the same name.
 namespace assay::rules {
 
+using Apply = Outcome (*)(const Node&, Patch&);
+
+constexpr Rule exact(std::string_view name, const OpDef& root, Apply apply) {
+  return {name, &root, Numerics::bit_exact, apply};
+}
+constexpr Rule inexact(std::string_view name, const OpDef& root, Apply apply) {
+  return {name, &root, Numerics::rounds_differently, apply};
+}
+
 using List = const std::span<const Rule>;
 
 extern List kDeadCode;
@@ -21,5 +30,9 @@ extern List kLists;
 extern List kScanOutputs;
 extern List kLowerLists;
 extern List kSparseToDense;
+extern List kFuseConv;
+extern List kFuseMatMul;
+extern List kFuseLayerNorm;
+extern List kFuseActivations;
 
 }  // namespace assay::rules

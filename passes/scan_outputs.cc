@@ -60,8 +60,8 @@ Outcome carry_only_slot(const Node& loop, int carried, Patch& patch) {
 }
 
 constexpr Rule kRules[] = {
-    {.name = "scan-list", .root = &op::kLoop, .apply = for_any_carried_list<scan_list>},
-    {.name = "carry-only-slot", .root = &op::kLoop, .apply = for_any_carried_list<carry_only_slot>},
+    rules::exact("scan-list", op::kLoop, for_any_carried_list<scan_list>),
+    rules::exact("carry-only-slot", op::kLoop, for_any_carried_list<carry_only_slot>),
 };
 
 }  // namespace

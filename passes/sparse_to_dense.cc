@@ -36,8 +36,7 @@ Outcome lower_sparse_to_dense(const Node& node, Patch& patch) {
   return patch.replace(node.output(), patch.add(op::kScatterNDUpdate, {canvas, rows, values}, {{"strict", true}}));
 }
 
-constexpr Rule kRules[] = {
-    {.name = "lower-sparse-to-dense", .root = &op::kSparseToDense, .apply = lower_sparse_to_dense}};
+constexpr Rule kRules[] = {rules::exact("lower-sparse-to-dense", op::kSparseToDense, lower_sparse_to_dense)};
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include "core/signature.h"
 #include "passes/match.h"
 #include "passes/permutation.h"
+#include "passes/rules.h"
 
 namespace assay {
 namespace {
@@ -254,37 +255,35 @@ Outcome past_shape_of(Sinking& sinking) {
   return patch.replace(sinking.node.output(), patch.add(op::kGather, {shape, patch.i64s(sinking.permutation)}));
 }
 
-constexpr Rule exact(const OpDef* root, Outcome (*apply)(const Node&, Patch&)) {
-  return {.name = "sink-transpose", .root = root, .apply = apply};
-}
+constexpr Rule exact(const OpDef& root, rules::Apply apply) { return rules::exact("sink-transpose", root, apply); }
 
-constexpr Rule reordering(const OpDef* root, Outcome (*apply)(const Node&, Patch&)) {
-  return {.name = "sink-transpose-reordering", .root = root, .numerics = Numerics::rounds_differently, .apply = apply};
+constexpr Rule reordering(const OpDef& root, rules::Apply apply) {
+  return rules::inexact("sink-transpose-past-sum", root, apply);
 }
 
 constexpr Rule kExactRules[] = {
-    {.name = "simplify-transpose", .root = &op::kTranspose, .apply = simplify_transpose},
-    exact(nullptr, sink_through_elementwise),
-    exact(&op::kConcat, sink_through_concat),
-    exact(&op::kBatchNorm, sink<past_batch_norm>),
-    exact(&op::kSplit, sink<past_split>),
-    exact(&op::kSlice, sink<past_slice>),
-    exact(&op::kPad, sink<past_per_axis_numbers>),
-    exact(&op::kTile, sink<past_per_axis_numbers>),
-    exact(&op::kResize, sink<past_nearest_resize>),
-    exact(&op::kSqueeze, sink<past_reduction>),
-    exact(&op::kUnsqueeze, sink<past_unsqueeze>),
-    exact(&op::kGather, sink<past_gather>),
-    exact(&op::kArgMax, sink<past_arg_reduction>),
-    exact(&op::kArgMin, sink<past_arg_reduction>),
-    exact(&op::kShapeOf, sink<past_shape_of>),
+    rules::exact("simplify-transpose", op::kTranspose, simplify_transpose),
+    {.name = "sink-transpose", .apply = sink_through_elementwise},
+    exact(op::kConcat, sink_through_concat),
+    exact(op::kBatchNorm, sink<past_batch_norm>),
+    exact(op::kSplit, sink<past_split>),
+    exact(op::kSlice, sink<past_slice>),
+    exact(op::kPad, sink<past_per_axis_numbers>),
+    exact(op::kTile, sink<past_per_axis_numbers>),
+    exact(op::kResize, sink<past_nearest_resize>),
+    exact(op::kSqueeze, sink<past_reduction>),
+    exact(op::kUnsqueeze, sink<past_unsqueeze>),
+    exact(op::kGather, sink<past_gather>),
+    exact(op::kArgMax, sink<past_arg_reduction>),
+    exact(op::kArgMin, sink<past_arg_reduction>),
+    exact(op::kShapeOf, sink<past_shape_of>),
 };
 
 constexpr Rule kReorderingRules[] = {
-    reordering(&op::kReduceSum, sink<past_reduction>),  reordering(&op::kReduceMean, sink<past_reduction>),
-    reordering(&op::kReduceProd, sink<past_reduction>), reordering(&op::kReduceMax, sink<past_reduction>),
-    reordering(&op::kReduceMin, sink<past_reduction>),  reordering(&op::kSoftmax, sink<past_softmax>),
-    reordering(&op::kLogSoftmax, sink<past_softmax>),   reordering(&op::kResize, sink<past_linear_resize>),
+    reordering(op::kReduceSum, sink<past_reduction>),  reordering(op::kReduceMean, sink<past_reduction>),
+    reordering(op::kReduceProd, sink<past_reduction>), reordering(op::kReduceMax, sink<past_reduction>),
+    reordering(op::kReduceMin, sink<past_reduction>),  reordering(op::kSoftmax, sink<past_softmax>),
+    reordering(op::kLogSoftmax, sink<past_softmax>),   reordering(op::kResize, sink<past_linear_resize>),
 };
 
 }  // namespace

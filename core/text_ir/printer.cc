@@ -25,10 +25,10 @@ std::string quote(std::string_view text) {
 }
 
 template <class Items, class Describe>
-std::string join(const Items& items, const Describe& describe) {
+std::string join(const Items& items, const Describe& describe, const char* comma = ", ") {
   std::string text;
   const char* separator = "";
-  for (const auto& item : items) text += std::exchange(separator, ", ") + describe(item);
+  for (const auto& item : items) text += std::exchange(separator, comma) + describe(item);
   return text;
 }
 
@@ -40,7 +40,7 @@ std::string dim_text(Dim dim) {
 }
 
 std::string type_text(const Type& type) {
-  const std::string dims = type.shape.has_rank() ? join(type.shape.dims(), dim_text) : "*";
+  const std::string dims = type.shape.has_rank() ? join(type.shape.dims(), dim_text, ",") : "*";
   const std::string tensor = fmt::format("{}[{}]", type.dtype, dims);
   return type.is_list ? "list<" + tensor + ">" : tensor;
 }

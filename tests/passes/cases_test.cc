@@ -4,6 +4,7 @@
 //   before(inputs) { ... }
 //   after(inputs) { ... }      # left out if nothing may change
 //
+// In place of `after`, `removes(List)` behind the passes says only that no op with that word in its name is left.
 // Each feed is one run of both graphs, which must agree, if only in failing. An input that a feed leaves out gets its
 // default, else seeded numbers.
 
@@ -26,6 +27,7 @@ using Feed = std::map<std::string, std::string>;
 struct Case {
   std::string title;
   PassOptions options;
+  std::string removed;
   std::vector<Feed> feeds;
   std::string before, after;
 };
@@ -39,6 +41,10 @@ Case parse_heading(const std::string& line) {
   result.options.passes.clear();
   scanner.list_until(")", [&] { result.options.passes += std::string(scanner.word()) + ","; });
   result.options.passes.pop_back();
+  if (scanner.accept("removes(")) {
+    result.removed = scanner.word();
+    scanner.expect(")");
+  }
   while (scanner.accept("feed(")) {
     Feed& feed = result.feeds.emplace_back();
     scanner.list_until(")", [&] {
@@ -128,11 +134,14 @@ void run_case(const Case& test) {
   const std::unique_ptr<Graph> graph = before.graph->clone();
   const PassReport report = run_passes(*graph, test.options);
   verify(*graph);
-  if (test.after.empty()) {
+  if (!test.removed.empty()) {
+    EXPECT_EQ(to_text(*graph).find(test.removed), std::string::npos) << to_text(*graph);
+  } else if (!test.after.empty()) {
+    EXPECT_EQ(to_text(*canonical(*graph)), to_text(*canonical(*parse_model(test.after).graph)));
+  } else {
     EXPECT_EQ(report.rewrites, 0) << to_text(*graph);
     return;
   }
-  EXPECT_EQ(to_text(*canonical(*graph)), to_text(*canonical(*parse_model(test.after).graph)));
   EXPECT_EQ(run_passes(*graph, test.options).rewrites, 0) << "a second run changed the graph";
 
   bool is_exact = true;
