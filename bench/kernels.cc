@@ -2,11 +2,11 @@
 // The rate of a convolution counts the operations of the direct method.
 
 #include <benchmark/benchmark.h>
-#include <hwy/targets.h>
 
 #include <random>
 
 #include "core/kernels/convolution.h"
+#include "core/kernels/instruction_set.h"
 #include "core/kernels/winograd.h"
 #include "core/parallel.h"
 #include "core/tensor.h"
@@ -25,11 +25,10 @@ Tensor noise(const Dims& dims) {
 
 /// The first argument of every benchmark: the width of a vector in bits.
 bool use_vectors_of(benchmark::State& state) {
-  hwy::SetSupportedTargetsForTest(0);
-  const int64_t target = hwy::SupportedTargets() & (state.range(0) == 512 ? HWY_AVX3 : HWY_AVX2);
-  if (target == 0) state.SkipWithError("this processor lacks the instruction set");
-  hwy::SetSupportedTargetsForTest(target);
-  return target != 0;
+  const InstructionSet set = state.range(0) == 512 ? InstructionSet::avx512 : InstructionSet::avx2;
+  if (limit_instruction_set(set) == set) return true;
+  state.SkipWithError("this processor lacks the instruction set");
+  return false;
 }
 
 void repeat(benchmark::State& state, double multiplications, FunctionRef<void()> work) {

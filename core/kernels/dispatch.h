@@ -2,16 +2,15 @@
 
 #include <hwy/highway.h>
 
-/// The version of a per-target function for this processor. Unlike `HWY_EXPORT`, it takes instances of templates.
-#if (HWY_TARGETS & (HWY_TARGETS - 1)) == 0
-#define ASSAY_DISPATCH(function) HWY_STATIC_DISPATCH(function)
+#include <array>
+
+#include "core/kernels/instruction_set.h"
+
+/// The version for `instruction_set()` of a function, or an instance of a template, that Highway compiles per target.
+#if HWY_ARCH_X86_64 && (HWY_TARGETS & HWY_AVX2) && (HWY_TARGETS & HWY_AVX3)
+#define ASSAY_DISPATCH(function)                                        \
+  (std::array{HWY_CHOOSE_FALLBACK(function), HWY_CHOOSE_AVX2(function), \
+              HWY_CHOOSE_AVX3(function)}[static_cast<size_t>(::assay::instruction_set())])
 #else
-#define ASSAY_DISPATCH(function)                                                                            \
-  [] {                                                                                                      \
-    static constexpr decltype(&HWY_STATIC_DISPATCH(function)) kTable[] = {HWY_CHOOSE_TARGET_LIST(function), \
-                                                                          HWY_CHOOSE_FALLBACK(function)};   \
-    hwy::ChosenTarget& chosen = hwy::GetChosenTarget();                                                     \
-    if (!chosen.IsInitialized()) chosen.Update(hwy::SupportedTargets());                                    \
-    return kTable[chosen.GetIndex() - 1];                                                                   \
-  }()
+#define ASSAY_DISPATCH(function) HWY_STATIC_DISPATCH(function)
 #endif

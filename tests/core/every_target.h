@@ -1,21 +1,21 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include "core/function_ref.h"
+#include "core/kernels/instruction_set.h"
 
 namespace assay {
 
-/// Runs `test` once for each instruction set that this processor has and the kernels are compiled for.
+/// Runs `test` once for each instruction set that this processor has.
 inline void for_every_target(FunctionRef<void()> test) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    if ((target & (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)) != 0) continue;
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+  const InstructionSet before = instruction_set();
+  for (const InstructionSet set : {InstructionSet::portable, InstructionSet::avx2, InstructionSet::avx512}) {
+    if (limit_instruction_set(set) != set) break;
+    SCOPED_TRACE(to_string(set));
     test();
   }
-  hwy::SetSupportedTargetsForTest(0);
+  limit_instruction_set(before);
 }
 
 }  // namespace assay
