@@ -259,8 +259,9 @@ Value* local_response_norm(Builder& b, Value* x, int64_t axis, int64_t before, i
   // As one image with a single channel, whose rows are the axis, so that a pool can sum the window.
   Value* image = join_dims(b, {count_of(b, x, 0, along), 1, b.dim_of(x, along), count_of(b, x, along + 1, rank)});
   const Attributes window = {{"kernel", Dims{size, 1}}, {"pads", Dims{before, 0, after, 0}}, {"count_pads", true}};
-  const Expr mean = (Expr(b, x) * x).reshape_to(image).apply(op::kAveragePool, {}, window).reshape_to(b.shape_of(x));
-  return Expr(b, x) / (mean * (alpha * static_cast<double>(size)) + bias).apply(op::kPow, {beta});
+  const Expr real = as_real(b, x);
+  const Expr mean = (real * real).reshape_to(image).apply(op::kAveragePool, {}, window).reshape_to(b.shape_of(x));
+  return (real / (mean * (alpha * static_cast<double>(size)) + bias).apply(op::kPow, {beta})).cast(x->dtype());
 }
 
 Value* instance_norm(Builder& b, Value* x, Value* scale, Value* bias, double epsilon) {

@@ -59,6 +59,7 @@ DType computed_type(std::string_view op, DType dtype) {
   const TypeSet types = types_of(op);
   if ((types & set_of(dtype)) != 0) return dtype;
   if (is_float(dtype)) return std::max(dtype, f32);
+  if (dtype == boolean && (types & set_of(u8)) != 0) return u8;
   for (const DType wider : {i32, u32, i64}) {
     const bool holds = size_of(wider) > size_of(dtype) && !(is_unsigned(wider) && is_signed_integer(dtype));
     if (holds && (types & set_of(wider)) != 0) return wider;

@@ -110,6 +110,17 @@ Attributes with_explicit_pads(const Exporter& e, const std::optional<Dims>& kern
   return attrs;
 }
 
+/// At this opset, shape inference counts a last window that starts in the padding, although runtimes drop it. So the
+/// flag is left off where it adds no window.
+bool needs_ceil_mode(const Exporter& e, const Attributes& attrs) {
+  const std::optional<Dims> input = spatial_lengths(e.value(0));
+  if (!attrs.flag("ceil_mode") || !input) return attrs.flag("ceil_mode");
+  const Window window = resolve_window(attrs, *input, attrs.integers("kernel"));
+  return std::any_of(window.begin(), window.end(), [](const WindowAxis& axis) {
+    return axis.source(axis.output - 1, axis.kernel - 1) >= axis.input + axis.pad_end;
+  });
+}
+
 Attrs window_attributes(const Exporter& e) {
   if (e.attrs().flag("channels_last")) fail("ONNX has no windows with the channels last");
   const std::optional<Dims> kernel =
@@ -124,7 +135,7 @@ Attrs window_attributes(const Exporter& e) {
     written.emplace_back("auto_pad", attrs.text("auto_pad") == "same_upper" ? "SAME_UPPER" : "SAME_LOWER");
   if (attrs.has("output_size")) written.emplace_back("output_shape", attrs.integers("output_size"));
   if (attrs.has("groups")) written.emplace_back("group", attrs.integer("groups"));
-  if (attrs.flag("ceil_mode")) written.emplace_back("ceil_mode", 1);
+  if (needs_ceil_mode(e, attrs)) written.emplace_back("ceil_mode", 1);
   if (attrs.flag("count_pads")) written.emplace_back("count_include_pad", 1);
   return written;
 }

@@ -1,6 +1,7 @@
 #include <limits>
 #include <numbers>
 
+#include "formats/common/composites.h"
 #include "formats/onnx/export_table.h"
 
 namespace assay::onnx {
@@ -129,6 +130,25 @@ Ref export_cum_sum(Exporter& e) {
                           {{"exclusive", e.attrs().flag("exclusive")}, {"reverse", e.attrs().flag("reverse")}});
 }
 
+/// A Loop over the slices along the axis.
+Ref export_cum_prod(Exporter& e) {
+  if (!e.value(1).known()) fail("ONNX (opset {}) needs the axis of CumProd to be fixed", kWrittenOpset);
+  const int rank = e.value(0).rank(), axis = normalize_axis(e.value(1).known()->item<int64_t>(), rank);
+  const auto oriented = [&](Ref x) {
+    if (!e.attrs().flag("reverse")) return x;
+    return x.apply("Slice", {e.draft.i64s({-1}), e.draft.i64s({INT64_MIN}), e.draft.i64s({0}), e.draft.i64s({-1})});
+  };
+  const Ref steps = oriented(e.input(0).transpose(composite::axis_move(rank, axis, 0)));
+  const Ref ones = steps.like(1).apply("Expand", {steps.apply("Shape", {}, {{"start", 1}}, DType::i64)});
+  const Type slice{steps.dtype, Shape::of_rank(rank - 1)};
+  const Refs results = e.draft.loop(steps.dim(0), {}, {{ones, slice}}, [&](Ref i, const Refs& before) {
+    const Ref after = before[0] * steps.apply("Gather", {i});
+    return Declarations{{}, {after, slice}, {e.attrs().flag("exclusive") ? before[0] : after, slice}};
+  });
+  const Ref products = results[1].apply("Reshape", {steps.shape()}, {{"allowzero", 1}});
+  return oriented(products).transpose(composite::axis_move(rank, 0, axis));
+}
+
 Ref export_dft(Exporter& e) {
   return e.input(0).apply("DFT", {{}, e.draft.i64(-2)}, {{"inverse", e.attrs().flag("inverse")}});
 }
@@ -210,6 +230,7 @@ constexpr Export kExports[] = {
 
     {op::kArgMax, export_extremum_position},
     {op::kArgMin, export_extremum_position},
+    {op::kCumProd, export_cum_prod},
     {op::kCumSum, export_cum_sum},
     {op::kLogSoftmax, "LogSoftmax"},
     {op::kReduceMax, export_reduction},

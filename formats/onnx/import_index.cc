@@ -35,6 +35,26 @@ Value* import_non_max_suppression(Call& call) {
                {{"centered", call.flag("center_point_box")}});
 }
 
+template <const OpDef& kOp>
+Value* import_scatter(Call& call) {
+  const Expr data = call.input(0), indices = call.input(1), updates = call.input(2);
+  const std::string reduction(call.choice("reduction", {"none", "add", "mul", "min", "max", "mean"}));
+  Attributes attrs;
+  if (&kOp == &op::kScatterElements) attrs.set({"axis", call.integer("axis", 0)});
+  if (reduction != "none") attrs.set({"reduction", reduction == "mean" ? "add" : reduction});
+  if (reduction != "mean") return data.apply(kOp, {indices, updates}, attrs);
+
+  // The old element counts as one of the terms.
+  const bool is_real = is_float(data->dtype());
+  const DType wide = is_real                       ? std::max(data->dtype(), DType::f32)
+                     : data->dtype() == DType::u64 ? DType::u64
+                                                   : DType::i64;
+  const Expr sums = data.cast(wide).apply(kOp, {indices, updates.cast(wide)}, attrs);
+  const Expr counts =
+      filled(call.b, data.shape(), 1, wide).apply(kOp, {indices, filled(call.b, updates.shape(), 1, wide)}, attrs);
+  return sums.apply(is_real ? op::kDiv : op::kFloorDiv, {counts}).cast(data->dtype());
+}
+
 Value* import_tensor_scatter(Call& call) {
   Builder& b = call.b;
   const Expr cache = call.input(0), update = call.input(1);
@@ -85,13 +105,13 @@ constexpr Import kImports[] = {
     direct("GatherND", op::kGatherND).integer("batch_dims"),
     direct("NonZero", op::kNonZero),
     direct("Scatter", op::kScatterElements).integer("axis"),
-    direct("ScatterElements", op::kScatterElements).integer("axis").text("reduction"),
-    direct("ScatterND", op::kScatterNDUpdate).text("reduction"),
     direct("Unique", op::kUnique).integer("axis").integer("sorted", "sorted", 1),
     custom("Compress", import_compress),
     custom("NegativeLogLikelihoodLoss", import_nll_loss),
     custom("NonMaxSuppression", import_non_max_suppression),
     custom("OneHot", import_one_hot),
+    custom("ScatterElements", import_scatter<op::kScatterElements>),
+    custom("ScatterND", import_scatter<op::kScatterNDUpdate>),
     custom("SoftmaxCrossEntropyLoss", import_cross_entropy_loss),
     custom("TensorScatter", import_tensor_scatter),
     custom("TopK", import_top_k),

@@ -331,13 +331,11 @@ constinit const ImportTable kMathImports = kImports;
 
 Value* import_gemm(Call& call) {
   const Expr a = call.input(0), b = call.input(1);
-  for (const Value* matrix : {a, b}) {
-    if (matrix->shape().has_rank() && matrix->rank() != 2) fail("{} is not a matrix", matrix->type());
-  }
+  if (b->shape().has_rank() && b->rank() != 2) fail("{} is not a matrix", b->type());
   if (call.opset < 7) call.ignore({"broadcast"});
   const bool transpose_b = call.flag("transB");
   Attributes attrs;
-  if (call.flag("transA")) attrs.set({"transpose_a", true});
+  if (call.flag("transA") && !a->shape().has_rank(1)) attrs.set({"transpose_a", true});
   if (transpose_b) attrs.set({"transpose_b", true});
   const double alpha = call.real("alpha", 1), beta = call.real("beta", 1);
   Value* c = call.optional_input(2);

@@ -37,7 +37,9 @@ Values import_dynamic_quantize(Call& call) {
 }
 
 Expr centered(Expr x, Value* zero_point) {
-  return zero_point ? x.cast(DType::i32) - x.like(zero_point).cast(DType::i32) : x.cast(DType::i32);
+  if (zero_point == nullptr) return x.cast(DType::i32);
+  if (zero_point->shape().element_count().is(1)) zero_point = x.builder().as_scalar(zero_point);
+  return x.cast(DType::i32) - x.like(zero_point).cast(DType::i32);
 }
 
 /// A parameter of the left matrix: a vector has one entry for each row.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "assay_onnx.pb.h"
 #include "core/limits.h"
@@ -186,6 +187,12 @@ void NodeView::parse(std::string_view message) {
 
 std::string NodeView::qualified_op() const {
   return domain.empty() ? std::string(op) : fmt::format("{}.{}", domain, op);
+}
+
+std::string_view NodeView::label() const {
+  if (!name.empty()) return name;
+  const auto first = std::find_if_not(outputs.begin(), outputs.end(), std::mem_fn(&std::string_view::empty));
+  return first == outputs.end() ? name : *first;
 }
 
 GraphView::GraphView(std::string_view message) {

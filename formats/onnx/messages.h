@@ -53,7 +53,7 @@ struct NodeView {
   /// "Relu", "com.microsoft.Gelu".
   std::string qualified_op() const;
   /// The name, or for an unnamed node that of its first output.
-  std::string_view label() const { return name.empty() && !outputs.empty() ? outputs[0] : name; }
+  std::string_view label() const;
 
   std::string_view name, op, overload;
   std::string_view domain;  ///< Empty for the default one.
