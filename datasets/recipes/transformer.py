@@ -127,9 +127,14 @@ def whisper_encoder(folder: Path) -> None:
 
 def whisper_decoder(folder: Path) -> None:
     model = _load("WhisperForConditionalGeneration", "openai/whisper-tiny")
-    module = _calling(
-        model, lambda ids, audio: model(decoder_input_ids=ids, encoder_outputs=(audio,), use_cache=False).logits
-    )
+
+    def decode(ids: Any, audio: Any) -> Any:
+        mask = ids.new_ones(ids.shape)  # Without one, the library calls an op that the exporter lacks.
+        return model(
+            decoder_input_ids=ids, decoder_attention_mask=mask, encoder_outputs=(audio,), use_cache=False
+        ).logits
+
+    module = _calling(model, decode)
     feeds = [
         {"input_ids": token_ids(length, length), "encoder_hidden_states": noise(1, 1500, 384, seed=length)}
         for length in (4, 7)
