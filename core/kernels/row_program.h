@@ -14,7 +14,7 @@ Dims broadcast_strides(const Dims& from, const Dims& to);
 /// chains block by block, so that their intermediate results never leave the first-level cache.
 class RowProgram {
  public:
-  static constexpr int kMaxOperands = 16;
+  static constexpr int kMaxOperands = 24;
   static constexpr int kMaxSteps = 32;
 
   struct Operand {

@@ -1,0 +1,32 @@
+// Special functions, computed in double whatever the elements.
+#include <cmath>
+#include <unsupported/Eigen/SpecialFunctions>
+
+#include "core/ops/elementwise.h"
+
+namespace assay {
+namespace {
+
+template <int kInputs, class Function>
+constexpr OpDef special_op(std::string_view name, std::string_view inputs, Function /*function*/) {
+  return elementwise_op(name, inputs, Trait::rounds, infer_float_map, [](const Signature& signature) {
+    return with_float(signature.dtype(0), []<class T>() { return uniform_row<T, kInputs>(Function(), 100); });
+  });
+}
+
+}  // namespace
+
+constinit const OpDef op::kLgamma = special_op<1>("Lgamma", "x", [](double x) { return Eigen::numext::lgamma(x); });
+constinit const OpDef op::kDigamma = special_op<1>("Digamma", "x", [](double x) { return Eigen::numext::digamma(x); });
+constinit const OpDef op::kIgamma =
+    special_op<2>("Igamma", "a x", [](double a, double x) { return Eigen::numext::igamma(a, x); });
+constinit const OpDef op::kIgammac =
+    special_op<2>("Igammac", "a x", [](double a, double x) { return Eigen::numext::igammac(a, x); });
+constinit const OpDef op::kPolygamma =
+    special_op<2>("Polygamma", "n x", [](double n, double x) { return Eigen::numext::polygamma(n, x); });
+constinit const OpDef op::kZeta =
+    special_op<2>("Zeta", "x q", [](double x, double q) { return Eigen::numext::zeta(x, q); });
+constinit const OpDef op::kBetainc =
+    special_op<3>("Betainc", "a b x", [](double a, double b, double x) { return Eigen::numext::betainc(a, b, x); });
+
+}  // namespace assay
