@@ -53,12 +53,15 @@ class Random {
   std::mt19937_64 engine_{0};
 };
 
+/// The extremes repeat most, for sorts and pools; the halves lie on the boundaries of rounding.
+constexpr double kTiedValues[] = {-2, -2, -2, -1, -0.5, 0, 0, 0.5, 1, 1.5, 1.5, 1.5};
+
 double draw_float(Random& random, Style style) {
   switch (style) {
     case Style::negative:
       return -std::abs(random.normal());
     case Style::ties:
-      return (random.below(9) - 4) / 2.0;
+      return kTiedValues[random.below(std::size(kTiedValues))];
     case Style::positive:
       return 0.1 + std::abs(random.normal());
     case Style::sparse:

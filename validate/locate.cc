@@ -142,6 +142,11 @@ class Locator {
   }
 
   bool has_improved(const MatchedRun& repaired, const StepSet& unmatched, int forced) const {
+    // If a later node arrives at the forced value by itself, as a maximum may, that node is the counterpart.
+    for (size_t i = 0; i < repaired.steps.size(); ++i) {
+      const std::optional<Match>& match = repaired.matches[i];
+      if (match && match->source == forced && !match->is_forced && !repaired.steps[i].is_plumbing()) return false;
+    }
     for (size_t i = 0; i < is_wrong_.size(); ++i) {
       if (is_wrong_[i] && repaired.output_agrees[i] && !run_.output_agrees[i]) return true;
     }
