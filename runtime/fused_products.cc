@@ -115,7 +115,7 @@ Kernel prepare_separable(const Signature& signature) {
       return stage ? SeparableBlock::Pointwise{stage->filters->data(), stage->epilogue(in)}
                    : SeparableBlock::Pointwise{};
     };
-    block.run(in[0]->data<float>(), {step(expand), *depthwise.filters, depthwise.epilogue(in), step(project)},
+    block.run(in[0]->data<float>(), {step(expand), depthwise.filters->get(), depthwise.epilogue(in), step(project)},
               out[0]->mutable_data<float>());
   };
 }

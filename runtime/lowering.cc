@@ -150,7 +150,7 @@ Outcome fuse_separable_block(const Node& node, Patch& patch) {
 Outcome use_winograd(const Node& node, Patch& patch) {
   std::optional<FusedProduct> conv = trained_conv(&node);
   if (!conv) return declined("it is no convolution of floats with constant weights");
-  if (!WinogradConv::pays(shape_of(*conv))) return declined("the direct method is faster");
+  if (WinogradConv::best_tile(shape_of(*conv)) == 0) return declined("the direct method is faster");
   conv->op = &op::kWinogradConv;
   return patch.replace(node.output(), conv->add_to(patch));
 }

@@ -195,12 +195,6 @@ auto DepthwiseConv<T>::pack(const std::byte* weights) const -> Filters {
 }
 
 template <class T>
-void DepthwiseConv<T>::run_line(int64_t line, const T* x, int64_t line_mask, const Filters& filters, T* y,
-                                const Epilogue<T>& epilogue) const {
-  depthwise_line<T>({shape_.window.back(), shape_.filters, sources_[line], x, y, line_mask}, filters.get(), epilogue);
-}
-
-template <class T>
 void DepthwiseConv<T>::run(const T* x, const Filters& filters, T* y, const Epilogue<T>& epilogue) const {
   const int64_t sample_size = shape_.input_pixels() * shape_.filters, multiplier = shape_.filters / shape_.channels;
   // With several filters per channel, each gets a copy of its channel.
@@ -211,13 +205,8 @@ void DepthwiseConv<T>::run(const T* x, const Filters& filters, T* y, const Epilo
     }
     x = repeated.as<T>();
   }
-  const int64_t lines = sources_.size(), line_size = shape_.window.back().output * shape_.filters;
-  parallel_for(shape_.batch * lines, fma_nanoseconds<T>(2 * line_size * shape_.taps()),
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t i = begin; i < end; ++i) {
-                   run_line(i % lines, x + i / lines * sample_size, -1, filters, y + i * line_size, epilogue);
-                 }
-               });
+  for_all_lines(shape_.window, sources_, shape_.batch, shape_.filters, x, y,
+                [&](const WindowLines<T>& lines) { filter_lines(lines, filters.get(), epilogue); });
 }
 
 template <class T>

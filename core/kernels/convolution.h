@@ -6,7 +6,8 @@
 #include "core/ops/window.h"
 
 /// Ways to compute a convolution with the channels last. Each has `Filters`, `pack` to make them from the op's weights
-/// at any alignment, and `run`. An epilogue's residual is laid out as the output.
+/// at any alignment, `packing` to tell them from others made of the same weights, and `run`. An epilogue's residual is
+/// laid out as the output.
 namespace assay {
 
 struct ConvShape {
@@ -34,6 +35,7 @@ class DirectConv {
 
   explicit DirectConv(ConvShape shape);
   const ConvShape& shape() const { return shape_; }
+  std::string packing() const { return fmt::format("direct in {} groups", shape_.groups); }
   Filters pack(const std::byte* weights) const;
   void run(const T* x, const Filters& filters, T* y, const Epilogue<T>& epilogue) const;
   /// For a pointwise convolution in one group: of `x` times `scales`, which is [sample][channel].
@@ -64,12 +66,9 @@ class DepthwiseConv {
 
   explicit DepthwiseConv(ConvShape shape) : shape_(std::move(shape)), sources_(shape_.window) {}
   const ConvShape& shape() const { return shape_; }
+  std::string packing() const { return "depthwise"; }
   Filters pack(const std::byte* weights) const;
   void run(const T* x, const Filters& filters, T* y, const Epilogue<T>& epilogue) const;
-
-  /// One line of one sample, if there is one filter per channel. See `WindowLine` for the mask.
-  void run_line(int64_t line, const T* x, int64_t line_mask, const Filters& filters, T* y,
-                const Epilogue<T>& epilogue) const;
 
  private:
   ConvShape shape_;
@@ -85,6 +84,7 @@ class TransposedConv {
   explicit TransposedConv(ConvShape shape)
       : shape_(std::move(shape)), sources_(shape_.window, WindowKind::transposed) {}
   const ConvShape& shape() const { return shape_; }
+  std::string packing() const { return fmt::format("transposed in {} groups", shape_.groups); }
   Filters pack(const std::byte* weights) const;
   void run(const T* x, const Filters& filters, T* y, const Epilogue<T>& epilogue) const;
 

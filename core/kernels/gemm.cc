@@ -105,7 +105,7 @@ class Product {
 
     Strip<T> strip{.a_stride = a_.row_stride,
                    .row_offsets = a_.row_offsets ? a_.row_offsets + row : nullptr,
-                   .prefetch_step = std::min(ceil_div(width * sizeof(T), tiles), kCacheLine),
+                   .prefetch_step = round_up(ceil_div(width * sizeof(T), tiles), 2),
                    .c = sums,
                    .c_stride = width,
                    .last_lanes = kernels_.lanes};

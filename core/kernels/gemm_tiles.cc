@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/kernels/blocking.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/kernels/gemm_tiles.cc"
 #include <hwy/foreach_target.h>
@@ -59,6 +61,8 @@ HWY_INLINE void finish_tile(const Strip<T>& strip, int64_t row, Vector<T> (&sums
 template <class T, int kRows, int kVectors>
 void multiply_tiles(Strip<T>& strip, int64_t row, int64_t tiles) {
   const Tag<T> d;
+  constexpr int kPrefetches = kVectors > 2 ? 2 : 1;
+  const int64_t prefetch_step = std::min<int64_t>(strip.prefetch_step / kPrefetches, kCacheLine);
   for (; tiles > 0; --tiles, row += kRows) {
     const T* a[kRows];
     HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) {
@@ -70,8 +74,7 @@ void multiply_tiles(Strip<T>& strip, int64_t row, int64_t tiles) {
     const T* b = strip.b;
     const std::byte* prefetch = strip.prefetch;
     for (const int64_t *offset = strip.column_offsets, *end = offset + strip.depth; offset != end; ++offset) {
-      __builtin_prefetch(prefetch, 0, 2);
-      prefetch += strip.prefetch_step;
+      HWY_UNROLL(2) for (int i = 0; i < kPrefetches; ++i, prefetch += prefetch_step) __builtin_prefetch(prefetch, 0, 2);
       Vector<T> weights[kVectors];
       HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) weights[v] = hn::Load(d, b + v * kLanes<T>);
       b += kVectors * kLanes<T>;

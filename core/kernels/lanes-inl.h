@@ -22,14 +22,14 @@ using Vector = hn::Vec<Tag<T>>;
 template <class T>
 inline constexpr int kLanes = hn::MaxLanes(Tag<T>());
 
-inline constexpr bool kHasMaskedMoves = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+inline constexpr bool kIsX86Vector = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
 /// The other lanes are zero, and their memory is not touched.
 template <class T>
 HWY_INLINE Vector<T> load_first(const T* from, int64_t count) {
   const Tag<T> d;
   if (count >= kLanes<T>) return hn::LoadU(d, from);
-  if constexpr (kHasMaskedMoves) return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+  if constexpr (kIsX86Vector) return hn::MaskedLoad(hn::FirstN(d, count), d, from);
   T lanes[kLanes<T>] = {};
   std::memcpy(lanes, from, count * sizeof(T));
   return hn::LoadU(d, lanes);
@@ -39,18 +39,22 @@ template <class T>
 HWY_INLINE void store_first(Vector<T> value, T* to, int64_t count) {
   const Tag<T> d;
   if (count >= kLanes<T>) return hn::StoreU(value, d, to);
-  if constexpr (kHasMaskedMoves) return hn::BlendedStore(value, hn::FirstN(d, count), d, to);
+  if constexpr (kIsX86Vector) return hn::BlendedStore(value, hn::FirstN(d, count), d, to);
   T lanes[kLanes<T>];
   hn::StoreU(value, d, lanes);
   std::memcpy(to, lanes, count * sizeof(T));
 }
 
-/// A NaN in `x` passes through.
+/// In these, a NaN in `x` passes through. The instructions of x86 do that with the operands in this order.
+template <class V>
+HWY_INLINE V at_least(V x, V low) {
+  return kIsX86Vector ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
+}
+
 template <class V>
 HWY_INLINE V clamp(V x, V low, V high) {
-  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) return hn::Min(high, hn::Max(low, x));
-  x = hn::IfThenElse(hn::Lt(x, low), low, x);
-  return hn::IfThenElse(hn::Gt(x, high), high, x);
+  x = at_least(x, low);
+  return kIsX86Vector ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
 }
 
 }  // namespace assay::HWY_NAMESPACE

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/kernels/blocking.h"
+#include "core/kernels/window_lines.h"
 
 namespace assay {
 
@@ -14,7 +15,7 @@ bool SeparableBlock::pays(const ConvShape& depthwise) {
          depthwise.input_pixels() * depthwise.channels * sizeof(float) > kCacheBudget / 2;
 }
 
-SeparableBlock::SeparableBlock(const ConvShape& depthwise) : depthwise_(depthwise) {
+SeparableBlock::SeparableBlock(const ConvShape& depthwise) : shape_(depthwise), sources_(depthwise.window) {
   const WindowAxis& down = depthwise.window[0];
   const size_t line_bytes = depthwise.window[1].input * depthwise.channels * sizeof(float);
   ring_lines_ = std::max(std::bit_floor(kCacheBudget * 2 / 3 / line_bytes),
@@ -24,7 +25,7 @@ SeparableBlock::SeparableBlock(const ConvShape& depthwise) : depthwise_(depthwis
 
 void SeparableBlock::expand_lines(int64_t begin, int64_t end, const float* x, const Pointwise& expand,
                                   float* ring) const {
-  const int64_t width = depthwise_.shape().window[1].input;
+  const int64_t width = shape_.window[1].input;
   const int64_t narrow = expand.filters->rows(), wide = expand.filters->columns();
   for (int64_t line = begin, next = 0; line < end; line = next) {
     next = std::min(round_up(line + 1, ring_lines_), end);
@@ -35,13 +36,12 @@ void SeparableBlock::expand_lines(int64_t begin, int64_t end, const float* x, co
 
 void SeparableBlock::run_lines(int64_t sample, int64_t begin, int64_t end, const float* x, const Steps& steps,
                                float* y) const {
-  const ConvShape& shape = depthwise_.shape();
-  const WindowAxis &down = shape.window[0], &across = shape.window[1];
+  const WindowAxis &down = shape_.window[0], &across = shape_.window[1];
   const PackedMatrix<float>*expand = steps.expand.filters, *project = steps.project.filters;
-  const int64_t line_size = across.output * shape.channels, band_lines = even_share(end - begin, band_lines_);
-  const Scratch ring(expand ? std::min(ring_lines_, down.input) * across.input * shape.channels * sizeof(float) : 0);
+  const int64_t line_size = across.output * shape_.channels, band_lines = even_share(end - begin, band_lines_);
+  const Scratch ring(expand ? std::min(ring_lines_, down.input) * across.input * shape_.channels * sizeof(float) : 0);
   const Scratch band(project ? band_lines * line_size * sizeof(float) : 0);
-  x += sample * down.input * across.input * (expand ? expand->rows() : shape.channels);
+  x += sample * down.input * across.input * (expand ? expand->rows() : shape_.channels);
 
   for (int64_t first = begin, expanded = 0; first < end; first += band_lines) {
     const int64_t lines = std::min(band_lines, end - first), pixel = (sample * down.output + first) * across.output;
@@ -50,27 +50,25 @@ void SeparableBlock::run_lines(int64_t sample, int64_t begin, int64_t end, const
       expand_lines(std::max(expanded, down.source(first, 0)), needed, x, steps.expand, ring.as<float>());
       expanded = needed;
     }
-    float* filtered = project ? band.as<float>() : y + pixel * shape.channels;
-    for (int64_t i = 0; i < lines; ++i) {
-      depthwise_.run_line(first + i, expand ? ring.as<float>() : x, expand ? ring_lines_ - 1 : -1, steps.filters,
-                          filtered + i * line_size, steps.epilogue);
-    }
+    float* filtered = project ? band.as<float>() : y + pixel * shape_.channels;
+    filter_lines<float>({across, shape_.channels, sources_, first, first + lines, expand ? ring.as<float>() : x,
+                         filtered, expand ? ring_lines_ - 1 : -1},
+                        steps.filters, steps.epilogue);
     if (project) {
-      multiply<float>({filtered, lines * across.output, shape.channels}, *project, y + pixel * project->columns(),
+      multiply<float>({filtered, lines * across.output, shape_.channels}, *project, y + pixel * project->columns(),
                       project->columns(), steps.project.epilogue.from(pixel));
     }
   }
 }
 
 void SeparableBlock::run(const float* x, const Steps& steps, float* y) const {
-  const ConvShape& shape = depthwise_.shape();
   // Threads that share a sample both expand the lines at their border.
-  const int64_t lines = shape.window[0].output, threads = available_threads();
-  const int64_t share = ceil_div(lines, threads / std::gcd(threads, shape.batch)), parts = ceil_div(lines, share);
-  const int64_t products = shape.taps() + (steps.expand.filters ? steps.expand.filters->rows() : 0) +
+  const int64_t lines = shape_.window[0].output, threads = available_threads();
+  const int64_t share = ceil_div(lines, threads / std::gcd(threads, shape_.batch)), parts = ceil_div(lines, share);
+  const int64_t products = shape_.taps() + (steps.expand.filters ? steps.expand.filters->rows() : 0) +
                            (steps.project.filters ? steps.project.filters->columns() : 0);
-  const double nanoseconds = fma_nanoseconds<float>(share * shape.window[1].output * shape.channels * products);
-  for_each_block(shape.batch * parts, nanoseconds, [&](int64_t i) {
+  const double nanoseconds = fma_nanoseconds<float>(share * shape_.window[1].output * shape_.channels * products);
+  for_each_block(shape_.batch * parts, nanoseconds, [&](int64_t i) {
     const int64_t begin = i % parts * share;
     run_lines(i / parts, begin, std::min(begin + share, lines), x, steps, y);
   });

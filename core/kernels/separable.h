@@ -13,8 +13,8 @@ class SeparableBlock {
     Epilogue<float> epilogue;
   };
   struct Steps {
-    Pointwise expand;  ///< With no residual.
-    const DepthwiseConv<float>::Filters& filters;
+    Pointwise expand;      ///< With no residual.
+    const float* filters;  ///< From `DepthwiseConv::pack`.
     Epilogue<float> epilogue;
     Pointwise project;
   };
@@ -29,7 +29,8 @@ class SeparableBlock {
   void run_lines(int64_t sample, int64_t begin, int64_t end, const float* x, const Steps& steps, float* y) const;
   void expand_lines(int64_t begin, int64_t end, const float* x, const Pointwise& expand, float* ring) const;
 
-  DepthwiseConv<float> depthwise_;
+  ConvShape shape_;
+  LineSources sources_;
   int64_t ring_lines_;  // Of the depthwise input.
   int64_t band_lines_;  // Of its output.
 };

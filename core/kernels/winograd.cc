@@ -4,29 +4,25 @@
 
 #include "core/kernels/activation.h"
 #include "core/kernels/blocking.h"
-#include "core/kernels/winograd_transforms.h"
 #include "core/tensor.h"
 
 namespace assay {
 namespace {
 
-using winograd::kPatch;
-using winograd::kProducts;
-using winograd::kTile;
 using Packed = PackedMatrix<float>;
 
 constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
-// Transforming one channel of a tile takes about as long as this many multiplications in a product.
-constexpr int64_t kTransformCost = 256;
-// The transformed filters are four times as large: with fewer tiles in a sample, reading them takes longer than it
-// saves.
-constexpr int64_t kLeastTiles = 4;
+// Times, counted in multiplications: to transform one operand of a product, and to read one weight from memory.
+constexpr int64_t kTransformCost = 7;
+constexpr double kStreamCost = 14;
 // With fewer weights than one in this many, an output may follow from a few channels that are faint around it.
 constexpr int64_t kMaxSparsity = 12;
 
-int64_t tiles_along(const WindowAxis& axis) { return ceil_div(axis.output, kTile); }
+int64_t tiles_in(const ConvShape& shape, int64_t tile) {
+  return ceil_div(shape.window[0].output, tile) * ceil_div(shape.window[1].output, tile);
+}
 
-/// An odd number of cache lines, so that the 36 products do not compete for one set of the cache.
+/// An odd number of cache lines, so that the products do not compete for one set of the cache.
 int64_t staggered(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
 ConvShape one_sample(ConvShape shape) {
@@ -36,31 +32,45 @@ ConvShape one_sample(ConvShape shape) {
 
 }  // namespace
 
-bool WinogradConv::pays(const ConvShape& shape) {
+int64_t WinogradConv::best_tile(const ConvShape& shape) {
   const auto fits = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1 && axis.input > 0 && axis.pad_begin <= 1 &&
            axis.pad_end <= 1;
   };
-  if (shape.groups != 1 || shape.planar_input || shape.channels < kLineFloats) return false;
-  if (shape.window.size() != 2 || !fits(shape.window[0]) || !fits(shape.window[1])) return false;
-  const int64_t tiles = tiles_along(shape.window[0]) * tiles_along(shape.window[1]);
+  if (shape.groups != 1 || shape.planar_input || shape.channels < kLineFloats) return 0;
+  if (shape.window.size() != 2 || !fits(shape.window[0]) || !fits(shape.window[1])) return 0;
   const double pairs = static_cast<double>(shape.channels) * shape.filters;
-  const double cost = tiles * (kProducts * pairs + kTransformCost * (shape.channels + shape.filters));
-  return tiles >= kLeastTiles && cost < 0.75 * 9 * pairs * shape.output_pixels();
+  double least = 0.8 * 9 * pairs * std::max<double>(shape.output_pixels(), kStreamCost);
+  int64_t best = 0;
+  for (const int64_t tile : {2, 4}) {
+    const double tiles = tiles_in(shape, tile), products = (tile + 2) * (tile + 2);
+    const double cost =
+        products * (pairs * std::max(tiles, kStreamCost) + tiles * kTransformCost * (shape.channels + shape.filters));
+    if (cost < least) least = cost, best = tile;
+  }
+  return best;
 }
 
 WinogradConv::WinogradConv(const ConvShape& shape)
     : shape_(shape),
-      tiles_across_(tiles_along(shape.window[1])),
-      sample_tiles_(tiles_along(shape.window[0]) * tiles_across_),
+      tile_(best_tile(shape)),
+      products_((tile_ + 2) * (tile_ + 2)),
+      tiles_across_(ceil_div(shape.window[1].output, tile_)),
+      sample_tiles_(tiles_in(shape, tile_)),
+      transforms_(winograd::transforms(tile_)),
       zeros_(shape.channels),
       direct_(one_sample(shape)) {}
+
+// A cache line follows each product's matrix, for the same reason as in `staggered`.
+int64_t WinogradConv::panel_start(int64_t first_filter) const {
+  return products_ * (first_filter * shape_.channels + ceil_div(first_filter, Packed::panel_width()) * kLineFloats);
+}
 
 auto WinogradConv::pack(const std::byte* weights) const -> Filters {
   const int64_t channels = shape_.channels, depth = 9 * channels, width = Packed::panel_width();
   Filters filters;
   filters.weights_ = weights;
-  filters.transformed_ = allocate_bytes(Packed::bytes_for(kProducts * channels, shape_.filters));
+  filters.transformed_ = allocate_bytes(panel_start(Packed::padded_width(shape_.filters)) * sizeof(float));
   float* transformed = reinterpret_cast<float*>(filters.transformed_.get());
   std::atomic<bool> is_suited = true;
   for_each_block(
@@ -68,8 +78,9 @@ auto WinogradConv::pack(const std::byte* weights) const -> Filters {
         const int64_t first = i * width, columns = std::min(width, shape_.filters - first);
         const Scratch memory(Packed::bytes_for(depth, columns));
         const Packed panel({weights + first * depth * sizeof(float), depth, columns, 1, depth, 9}, memory.as<float>());
-        const int64_t non_zero = winograd::transform_filters(panel.data(), channels * Packed::padded_width(columns),
-                                                             transformed + first * kProducts * channels);
+        const int64_t count = channels * Packed::padded_width(columns);
+        const int64_t non_zero =
+            transforms_.filters(panel.data(), count, transformed + panel_start(first), count + kLineFloats);
         if (non_zero * kMaxSparsity < depth * columns) is_suited = false;
       });
   if (!is_suited) filters.transformed_.reset();
@@ -78,7 +89,7 @@ auto WinogradConv::pack(const std::byte* weights) const -> Filters {
 
 auto WinogradConv::place_of(int64_t tile) const -> Place {
   const int64_t within = tile % sample_tiles_;
-  return {tile / sample_tiles_, within / tiles_across_ * kTile, within % tiles_across_ * kTile};
+  return {tile / sample_tiles_, within / tiles_across_ * tile_, within % tiles_across_ * tile_};
 }
 
 int64_t WinogradConv::pixel_of(const Place& place) const {
@@ -88,41 +99,43 @@ int64_t WinogradConv::pixel_of(const Place& place) const {
 void WinogradConv::transform_inputs(const Block& block, const float* x, std::atomic<bool>* is_unsuited) const {
   const WindowAxis &down = shape_.window[0], &across = shape_.window[1];
   const int64_t channels = shape_.channels;
-  parallel_for(block.tiles, fma_nanoseconds<float>(kTransformCost * channels), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const Place place = place_of(block.first_tile + i);
-      const int64_t top = down.source(place.row, 0), left = across.source(place.column, 0);
-      const auto pixel = [&](int64_t row, int64_t column) {
-        return x + ((place.sample * down.input + row) * across.input + column) * channels;
-      };
-      winograd::Patch patch;
-      const float** entry = patch.data();
-      for (int64_t row = top; row < top + kPatch; ++row) {
-        for (int64_t column = left; column < left + kPatch; ++column) {
-          const bool is_real = row >= 0 && row < down.input && column >= 0 && column < across.input;
-          *entry++ = is_real ? pixel(row, column) : zeros_.data();
-        }
-      }
-      std::array<const float*, 4> centre;
-      for (int k = 0; k < 4; ++k) {
-        centre[k] = pixel(std::min(top + 2 + k / 2, down.input - 1), std::min(left + 2 + k % 2, across.input - 1));
-      }
-      if (!winograd::transform_patch(patch, centre, channels, block.inputs + i * channels, block.input_stride)) {
-        is_unsuited[place.sample] = true;
-      }
-    }
-  });
+  parallel_for(block.tiles, fma_nanoseconds<float>(kTransformCost * products_ * channels),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t i = begin; i < end; ++i) {
+                   const Place place = place_of(block.first_tile + i);
+                   const int64_t top = down.source(place.row, 0), left = across.source(place.column, 0);
+                   const auto pixel = [&](int64_t row, int64_t column) {
+                     return x + ((place.sample * down.input + row) * across.input + column) * channels;
+                   };
+                   winograd::Patch patch;
+                   const float** entry = patch.pixels.data();
+                   for (int64_t row = top; row < top + tile_ + 2; ++row) {
+                     for (int64_t column = left; column < left + tile_ + 2; ++column) {
+                       const bool is_real = row >= 0 && row < down.input && column >= 0 && column < across.input;
+                       *entry++ = is_real ? pixel(row, column) : zeros_.data();
+                     }
+                   }
+                   for (int k = 0; k < 4; ++k) {
+                     patch.centre[k] = pixel(std::min(top + tile_ / 2 + k / 2, down.input - 1),
+                                             std::min(left + tile_ / 2 + k % 2, across.input - 1));
+                   }
+                   if (!transforms_.input(patch, channels, block.inputs + i * channels, block.input_stride)) {
+                     is_unsuited[place.sample] = true;
+                   }
+                 }
+               });
 }
 
 void WinogradConv::run_panel(const Block& block, int64_t first_filter, const Filters& filters, float* y,
                              const Epilogue<float>& epilogue) const {
   const int64_t channels = shape_.channels, columns = std::min(Packed::panel_width(), shape_.filters - first_filter);
   const int64_t width = Packed::padded_width(columns), stride = staggered(block.tiles * width);
-  const float* panel = reinterpret_cast<const float*>(filters.transformed_.get()) + first_filter * kProducts * channels;
-  const Scratch products(kProducts * stride * sizeof(float));
-  for_each_block(kProducts, fma_nanoseconds<float>(block.tiles * channels * width), [&](int64_t i) {
+  const float* panel = reinterpret_cast<const float*>(filters.transformed_.get()) + panel_start(first_filter);
+  const Scratch products(products_ * stride * sizeof(float));
+  for_each_block(products_, fma_nanoseconds<float>(block.tiles * channels * width), [&](int64_t i) {
     multiply<float>({block.inputs + i * block.input_stride, block.tiles, channels},
-                    Packed(panel + i * channels * width, channels, width), products.as<float>() + i * stride, width);
+                    Packed(panel + i * (channels * width + kLineFloats), channels, width),
+                    products.as<float>() + i * stride, width);
   });
   const WindowAxis &down = shape_.window[0], &across = shape_.window[1];
   for (int64_t i = 0; i < block.tiles; ++i) {
@@ -131,8 +144,7 @@ void WinogradConv::run_panel(const Block& block, int64_t first_filter, const Fil
     const winograd::OutputTile tile{y + pixel * shape_.filters + first_filter, shape_.filters,
                                     across.output * shape_.filters, down.output - place.row,
                                     across.output - place.column};
-    winograd::transform_products(products.as<float>() + i * width, stride, columns, tile,
-                                 epilogue.from(pixel, first_filter));
+    transforms_.output(products.as<float>() + i * width, stride, columns, tile, epilogue.from(pixel, first_filter));
   }
 }
 
@@ -140,8 +152,8 @@ void WinogradConv::activate(const Block& block, float* y, const Activation& acti
   const WindowAxis &down = shape_.window[0], &across = shape_.window[1];
   for (int64_t i = 0; i < block.tiles; ++i) {
     Place place = place_of(block.first_tile + i);
-    const int64_t count = std::min<int64_t>(kTile, across.output - place.column) * shape_.filters;
-    for (const int64_t end = std::min(place.row + kTile, down.output); place.row < end; ++place.row) {
+    const int64_t count = std::min(tile_, across.output - place.column) * shape_.filters;
+    for (const int64_t end = std::min(place.row + tile_, down.output); place.row < end; ++place.row) {
       activation.apply_row(y + pixel_of(place) * shape_.filters, count);
     }
   }
@@ -165,10 +177,10 @@ void WinogradConv::run(const float* x, const Filters& filters, float* y, const E
   const int64_t tiles = filters.transformed_ ? shape_.batch * sample_tiles_ : 0, channels = shape_.channels;
   const int64_t width = Packed::panel_width();
   const int64_t block_tiles = even_share(tiles, channels * shape_.filters <= 128 * 128 ? 30 : 66);
-  const double nanoseconds = fma_nanoseconds<float>(kProducts * block_tiles * channels);
+  const double nanoseconds = fma_nanoseconds<float>(products_ * block_tiles * channels);
   for_each_block(ceil_div(tiles, block_tiles), nanoseconds * shape_.filters, [&](int64_t index) {
     const int64_t first = index * block_tiles, stride = staggered(block_tiles * channels);
-    const Scratch inputs(kProducts * stride * sizeof(float));
+    const Scratch inputs(products_ * stride * sizeof(float));
     const Block block{first, std::min(block_tiles, tiles - first), inputs.as<float>(), stride};
     transform_inputs(block, x, is_unsuited);
     for_each_block(ceil_div(shape_.filters, width), nanoseconds * width,

@@ -4,25 +4,16 @@
 
 #include "core/kernels/gemm.h"
 
-/// The SIMD half of Winograd's F(4x4, 3x3). A tile of 4x4 outputs comes from a patch of 6x6 inputs, by way of 36
-/// independent products. Each transform works on vectors of channels, and keeps its 36 results `stride` apart.
+/// The SIMD half of Winograd's method. A square tile of outputs comes from a patch of inputs that is two pixels wider,
+/// by way of one independent product per pixel of the patch.
 namespace assay::winograd {
 
-inline constexpr int kTile = 4;
-inline constexpr int kPatch = 6;
-inline constexpr int kProducts = kPatch * kPatch;
+inline constexpr int kMaxPatch = 6;
 
-/// From [9][count] to [36][count], both aligned, with `count` a multiple of a vector. Returns how many weights are not
-/// zero; or zero if one is too large, or not a number.
-int64_t transform_filters(const float* filters, int64_t count, float* transformed);
-
-/// The channels of each pixel of a patch, in row-major order.
-using Patch = std::array<const float*, kProducts>;
-
-/// Every output's window holds one of the `centre` pixels. Returns false if the rounding error of the whole patch,
-/// which reaches all its outputs, might be large beside one of those; or if an input is huge or not a number.
-bool transform_patch(const Patch& patch, const std::array<const float*, 4>& centre, int64_t channels,
-                     float* transformed, int64_t stride);
+struct Patch {
+  std::array<const float*, kMaxPatch * kMaxPatch> pixels;  ///< In row-major order.
+  std::array<const float*, 4> centre;                      ///< Every output's window holds one of these.
+};
 
 struct OutputTile {
   float* y;
@@ -32,8 +23,20 @@ struct OutputTile {
   int64_t columns;
 };
 
-/// The residual has the steps of the tile. Of the activation, only a clamp is applied.
-void transform_products(const float* products, int64_t stride, int64_t filters, const OutputTile& tile,
-                        const Epilogue<float>& epilogue);
+/// Each works on vectors of channels, and finds or puts the operands of successive products `stride` apart.
+struct Transforms {
+  /// From [9][count], aligned, with `count` a multiple of a vector. Returns how many weights are not zero; or zero if
+  /// one is huge or not a number.
+  int64_t (*filters)(const float* filters, int64_t count, float* transformed, int64_t stride);
+  /// Returns false if the rounding error of the whole patch, which reaches all its outputs, might be large beside a
+  /// central pixel; or if an input is huge or not a number. Needs a whole vector of channels.
+  bool (*input)(const Patch& patch, int64_t channels, float* transformed, int64_t stride);
+  /// The residual has the steps of the tile. Of the activation, only a clamp is applied.
+  void (*output)(const float* products, int64_t stride, int64_t filters, const OutputTile& tile,
+                 const Epilogue<float>& epilogue);
+};
+
+/// For tiles of 2 or 4 pixels a side.
+Transforms transforms(int64_t tile);
 
 }  // namespace assay::winograd

@@ -1,7 +1,6 @@
 #include <cmath>
 #include <utility>
 
-#include "core/kernels/blocking.h"
 #include "core/kernels/window_lines.h"
 #include "core/ops/image.h"
 #include "core/ops/ops.h"
@@ -38,20 +37,9 @@ struct Pool {
         window(resolve_window(signature.attrs, image.spatial, signature.attrs.integers("kernel"))),
         sources(window) {}
 
-  /// Calls `work(line, index)` for each line of the output, with its index in the sample.
   template <class T, class Work>
-  void for_each_line(const T* x, T* y, const Work& work) const {
-    const WindowAxis& axis = window.back();
-    const int64_t lines = sources.size(), line_size = axis.output * image.channels;
-    const int64_t sample_size = element_count(image.spatial) * image.channels;
-    const int64_t taps = sources[lines / 2].size() * std::min(axis.kernel, axis.input);
-    parallel_for(image.batch * lines, fma_nanoseconds<T>(line_size) * 4 * taps, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t index = i % lines;
-        work(WindowLine<T>{axis, image.channels, sources[index], x + i / lines * sample_size, y + i * line_size},
-             index);
-      }
-    });
+  void run(const T* x, T* y, const Work& work) const {
+    for_all_lines(window, sources, image.batch, image.channels, x, y, work);
   }
 
   Image<int64_t> image;
@@ -61,12 +49,12 @@ struct Pool {
 
 /// The first of the largest elements in a window, or the first NaN; null if the window is all padding.
 template <class T>
-const T* find_maximum(const WindowLine<T>& line, int64_t position, int64_t channel) {
-  const auto [begin, end] = line.axis.real_taps(position);
+const T* find_maximum(const WindowLines<T>& lines, int64_t line, int64_t position, int64_t channel) {
+  const auto [begin, end] = lines.axis.real_taps(position);
   const T* best = nullptr;
-  for (const LineSources::Source& source : line.sources) {
+  for (const LineSources::Source& source : lines.sources[line]) {
     for (int64_t tap = begin; tap < end; ++tap) {
-      const T* x = line.input(source) + line.axis.source(position, tap) * line.channels + channel;
+      const T* x = lines.input(source) + lines.axis.source(position, tap) * lines.channels + channel;
       if (std::isnan(*x)) return x;
       if (best == nullptr || *x > *best) best = x;
     }
@@ -81,11 +69,12 @@ Kernel searching_max_pool(const Signature& signature) {
   return [pool](Inputs in, Outputs out) {
     const T* x = in[0]->data<T>();
     T* y = out[0]->mutable_data<T>();
-    pool.for_each_line(x, y, [&](const WindowLine<T>& line, int64_t) {
-      for (int64_t i = 0; i < line.axis.output * line.channels; ++i) {
-        const T* best = find_maximum(line, i / line.channels, i % line.channels);
-        line.y[i] = best ? *best : kBelowAll<T>;
-        if (out.size() > 1) out[1]->mutable_data<int64_t>()[line.y + i - y] = best ? best - x : -1;
+    pool.run(x, y, [&](const WindowLines<T>& lines) {
+      for (int64_t i = 0; i < lines.output(lines.end) - lines.y; ++i) {
+        const int64_t pixel = i / lines.channels, width = lines.axis.output;
+        const T* best = find_maximum(lines, lines.begin + pixel / width, pixel % width, i % lines.channels);
+        lines.y[i] = best ? *best : kBelowAll<T>;
+        if (out.size() > 1) out[1]->mutable_data<int64_t>()[lines.y + i - y] = best ? best - x : -1;
       }
     });
   };
@@ -95,9 +84,8 @@ Kernel prepare_max_pool(const Signature& signature) {
   return with_number(signature.dtype(0), [&]<class T>() {
     if constexpr (std::is_floating_point_v<T> || sizeof(T) == 4) {
       if (!signature.attrs.flag("with_indices")) {
-        return in_node_layout<T>(signature, [pool = Pool(signature)](const T* x, T* y, Inputs) {
-          pool.for_each_line(x, y, [](const WindowLine<T>& line, int64_t) { max_line(line); });
-        });
+        return in_node_layout<T>(signature,
+                                 [pool = Pool(signature)](const T* x, T* y, Inputs) { pool.run(x, y, max_lines<T>); });
       }
     }
     return searching_max_pool<T>(signature);
@@ -127,9 +115,7 @@ Kernel prepare_average_pool(const Signature& signature) {
     const std::vector<T> by_line = counts_over<T>(axes.first(axes.size() - 1), count_pads);
     const std::vector<T> by_position = counts_over<T>(axes.last(1), count_pads);
     return in_node_layout<T>(signature, [pool, by_line, by_position](const T* x, T* y, Inputs) {
-      pool.for_each_line(x, y, [&](const WindowLine<T>& line, int64_t index) {
-        average_line(line, by_line[index], by_position.data());
-      });
+      pool.run(x, y, [&](const WindowLines<T>& lines) { average_lines(lines, by_line.data(), by_position.data()); });
     });
   });
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <typeinfo>
-
 #include "core/kernels/activation.h"
 #include "core/kernels/convolution.h"
 #include "core/ops/image.h"
@@ -42,8 +40,7 @@ std::shared_ptr<const typename Method::Filters> packed_filters(const Signature& 
                                                                const Method& method) {
   const Tensor* weight = signature.weight(position);
   if (weight == nullptr) return nullptr;
-  const std::string key = fmt::format("{} {}", typeid(Method).name(), method.shape().groups);
-  return signature.packed(position, key, [&] { return method.pack(weight->bytes()); });
+  return signature.packed(position, method.packing(), [&] { return method.pack(weight->bytes()); });
 }
 
 template <class T, class Method>

@@ -133,9 +133,15 @@ Lowered winograd_case(const Dims& x, const std::string& weights, const std::stri
 }
 
 TEST(Winograd, ErrorIsAFewRoundingsOfTheTermsMagnitudes) {
-  for (const char* pads : {"1,1,1,1", "0,0,0,0", "0,1,1,0"}) {
+  // The last two get the smaller tile.
+  const std::pair<Dims, const char*> cases[] = {{{3, 19, 18, 36}, "1,1,1,1"},
+                                                {{1, 21, 18, 36}, "0,0,0,0"},
+                                                {{1, 17, 20, 36}, "0,1,1,0"},
+                                                {{2, 7, 7, 36}, "1,1,1,1"},
+                                                {{2, 9, 8, 36}, "0,1,0,1"}};
+  for (const auto& [dims, pads] : cases) {
     const std::string weights = "random(1):f32[70,36,3,3]";
-    const Lowered lowered = winograd_case({3, 13, 18, 36}, weights, pads);
+    const Lowered lowered = winograd_case(dims, weights, pads);
     const Attributes& attrs = lowered.model.graph->nodes()[0]->attrs;
     const Tensor x = lowered.inputs[0].cast(DType::f64), w = parse_tensor(weights).cast(DType::f64);
     const std::vector<double> want = compute(op::kConv, {x, w}, attrs).to_vector<double>();
