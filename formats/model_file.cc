@@ -9,12 +9,7 @@
 #include "formats/onnx/onnx.h"
 #include "formats/openvino/openvino.h"
 #include "formats/paths.h"
-
-namespace assay {
-Model read_tensorflow(const std::filesystem::path& path, const ReadOptions& options);
-std::vector<OpCount> count_tensorflow_ops(const std::filesystem::path& path);
-std::vector<std::string> supported_tensorflow_ops();
-}  // namespace assay
+#include "formats/tensorflow/tensorflow.h"
 
 namespace assay {
 namespace fs = std::filesystem;

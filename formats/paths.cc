@@ -1,5 +1,7 @@
 #include "formats/paths.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cstring>
 #include <fstream>
@@ -44,6 +46,10 @@ std::string first_bytes(const fs::path& path, size_t count) {
     fail("cannot read {}: {}", path.string(), std::strerror(errno));
   }
   return bytes;
+}
+
+bool matches_pattern(const std::string& pattern, const std::string& name) {
+  return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
 bool is_test_data_set(const fs::path& path) {

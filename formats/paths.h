@@ -21,4 +21,7 @@ std::string first_bytes(const std::filesystem::path& path, size_t count);
 
 bool is_test_data_set(const std::filesystem::path& path);
 
+/// Whether the name equals the pattern, or matches it with `*` and `?` as in a shell.
+bool matches_pattern(const std::string& pattern, const std::string& name);
+
 }  // namespace assay

@@ -35,13 +35,18 @@ bool looks_like_model(const fs::path& path) {
   }
 }
 
+bool holds_model(const fs::path& folder) {
+  const Paths entries = entries_of(folder);
+  return std::any_of(entries.begin(), entries.end(), looks_like_model);
+}
+
 struct Contents {
   explicit Contents(const fs::path& folder) {
     for (const fs::path& entry : entries_of(folder)) {
       if (is_test_data_set(entry)) {
         has_test_data = true;
       } else if (is_folder(entry)) {
-        (entry.filename() == "source" ? sources : subfolders).push_back(entry);
+        (entry.filename() == "source" && holds_model(entry) ? sources : subfolders).push_back(entry);
       } else if (looks_like_model(entry)) {
         (entry.stem() == "source" ? sources : models).push_back(entry);
       } else if (plain_name(entry) == "reference.h5" || plain_name(entry) == "reference.npz") {
@@ -106,8 +111,9 @@ Paths find_case_folders(const fs::path& root) {
     Contents contents(folder);
     if (!contents.models.empty() || !contents.references.empty()) {
       cases.push_back(folder);
-    } else if (const fs::path source = folder / "source"; is_folder(source)) {
-      contents.subfolders.push_back(source);  // It is no model's origin.
+    } else {  // With no model beside it, a folder named "source" is no origin.
+      std::copy_if(contents.sources.begin(), contents.sources.end(), std::back_inserter(contents.subfolders),
+                   is_folder);
     }
     for (const fs::path& subfolder : contents.subfolders) pending.emplace_back(subfolder, above);
   }

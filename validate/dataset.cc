@@ -119,7 +119,14 @@ struct Dataset::State {
     split = split_into_samples(arrays, file.layout);
   }
 
-  Sample empty_sample() const { return {std::vector<Tensor>(ports.size()), std::vector<Tensor>(matching.targets.size())}; }
+  const Column* column_for(const StoredTensor& stored) const {
+    const auto found = column_of.find(key_of(stored));
+    return found == column_of.end() ? nullptr : &columns[found->second];
+  }
+
+  Sample empty_sample() const {
+    return {std::vector<Tensor>(ports.size()), std::vector<Tensor>(matching.targets.size())};
+  }
 
   void put(Sample& sample, const Column& column, const Tensor& tensor) const {
     if (column.place.target) sample.expected[*column.place.target] = tensor;
@@ -133,9 +140,9 @@ struct Dataset::State {
   Sample read_record(int64_t index) const {
     Sample sample = empty_sample();
     for (const StoredTensor& stored : file.record(index)) {
-      const auto found = column_of.find(key_of(stored));
-      if (found == column_of.end()) continue;
-      const Column& column = columns[found->second];
+      const Column* found = column_for(stored);
+      if (found == nullptr) continue;
+      const Column& column = *found;
       const Tensor tensor = stored.read(column.in_model);
       if (column.place.input && !tensor.is_list()) {
         require_fit(ports[*column.place.input].name, column.in_model.shape, tensor.dims());
@@ -174,11 +181,12 @@ struct Dataset::State {
 
 Dataset::Dataset(const StoredData& data, const Model& model, Use use) {
   const auto state = std::make_shared<State>(State{data.file_, model.inputs});
-  within([&] { return "in " + data.file_.label; }, [&] {
-    state->matching = match_tensors(data.catalog_, model, data.options_, use);
-    state->add_columns(data.catalog_, model);
-    state->find_samples();
-  });
+  within([&] { return "in " + data.file_.label; },
+         [&] {
+           state->matching = match_tensors(data.catalog_, model, data.options_, use);
+           state->add_columns(data.catalog_, model);
+           state->find_samples();
+         });
   state->split.samples = limited(state->split.samples, data.options_);
   state_ = state;
 }
@@ -193,29 +201,45 @@ std::string Dataset::id(int64_t index) const {
   return stacking() == Stacking::none ? state_->file.ids[index] : std::to_string(index);
 }
 
+bool Dataset::stores_input(int input) const {
+  return std::any_of(state_->columns.begin(), state_->columns.end(),
+                     [&](const State::Column& column) { return column.place.input == input; });
+}
+
+std::vector<std::optional<StoredTensor>> Dataset::stored_targets(int64_t record) const {
+  std::vector<std::optional<StoredTensor>> tensors(targets().size());
+  for (const StoredTensor& stored : state_->file.record(record)) {
+    const State::Column* column = state_->column_for(stored);
+    if (column != nullptr && column->place.target) tensors[*column->place.target] = stored;
+  }
+  return tensors;
+}
+
 Sample Dataset::sample(int64_t index) const {
-  return within([&] { return fmt::format("in sample {} of {}", id(index), state_->file.label); }, [&] {
-    const bool is_stacked = stacking() != Stacking::none;
-    Sample sample = is_stacked ? state_->read_block(index, index + 1) : state_->read_record(index);
-    for (Tensor& expected : sample.expected) {
-      if (is_stacked) expected = expected.row(0);
-    }
-    for (size_t i = 0; i < sample.inputs.size(); ++i) {
-      Tensor& input = sample.inputs[i];
-      input = !input ? state_->fallback(i) : is_stacked ? input.row(0) : input;
-    }
-    return sample;
-  });
+  return within([&] { return fmt::format("in sample {} of {}", id(index), state_->file.label); },
+                [&] {
+                  const bool is_stacked = stacking() != Stacking::none;
+                  Sample sample = is_stacked ? state_->read_block(index, index + 1) : state_->read_record(index);
+                  for (Tensor& expected : sample.expected) {
+                    if (is_stacked) expected = expected.row(0);
+                  }
+                  for (size_t i = 0; i < sample.inputs.size(); ++i) {
+                    Tensor& input = sample.inputs[i];
+                    input = !input ? state_->fallback(i) : is_stacked ? input.row(0) : input;
+                  }
+                  return sample;
+                });
 }
 
 Sample Dataset::block(int64_t begin, int64_t end) const {
-  return within([&] { return "in " + state_->file.label; }, [&] {
-    Sample block = state_->read_block(begin, end);
-    for (size_t i = 0; i < block.inputs.size(); ++i) {
-      if (!block.inputs[i]) block.inputs[i] = repeated(state_->fallback(i), end - begin);
-    }
-    return block;
-  });
+  return within([&] { return "in " + state_->file.label; },
+                [&] {
+                  Sample block = state_->read_block(begin, end);
+                  for (size_t i = 0; i < block.inputs.size(); ++i) {
+                    if (!block.inputs[i]) block.inputs[i] = repeated(state_->fallback(i), end - begin);
+                  }
+                  return block;
+                });
 }
 
 }  // namespace assay

@@ -78,6 +78,11 @@ class Dataset {
 
   Sample sample(int64_t index) const;
 
+  /// Whether any sample stores that input of the model, rather than leaving it to its default.
+  bool stores_input(int input) const;
+  /// The targets' tensors as a record of the file holds them; nothing for those that it lacks.
+  std::vector<std::optional<StoredTensor>> stored_targets(int64_t record) const;
+
   Stacking stacking() const;
   /// Samples [begin, end) with one read per tensor: each tensor, defaults too, has one more, leading axis, as
   /// `Program::run_stacked` takes them. Requires a stacking other than `none`.

@@ -53,6 +53,7 @@ std::optional<Handle> open_attribute(hid_t object, const char* name, H5T_class_t
 }
 
 void write_attribute(hid_t object, const char* name, hid_t type, const void* value) {
+  if (checked(H5Aexists(object, name)) > 0) checked(H5Adelete(object, name));
   const Handle attribute(H5Acreate2(object, name, type, make_space({}), H5P_DEFAULT, H5P_DEFAULT));
   checked(H5Awrite(attribute, type, value));
 }
@@ -136,6 +137,12 @@ Handle select_rows(hid_t dataset, int64_t first_row, const Dims& dims) {
   start[0] = first_row;
   checked(H5Sselect_hyperslab(space, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr));
   return space;
+}
+
+void write_rows(hid_t dataset, int64_t first_row, const Tensor& tensor) {
+  if (tensor.size() == 0) return;
+  checked(H5Dwrite(dataset, memory_type(tensor.dtype()), make_space(tensor.dims()),
+                   select_rows(dataset, first_row, tensor.dims()), H5P_DEFAULT, tensor.bytes()));
 }
 
 Handle file_access() {

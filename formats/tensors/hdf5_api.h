@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "core/shape.h"
+#include "core/tensor.h"
 
 /// HDF5's C API with ownership and exceptions, for the reader and the writer alone.
 namespace assay::hdf5 {
@@ -51,6 +51,7 @@ DType dtype_of_type(hid_t type);
 Handle make_space(const Dims& dims);
 /// The dataset's space, with a block of shape `dims` selected that starts at `first_row`.
 Handle select_rows(hid_t dataset, int64_t first_row, const Dims& dims);
+void write_rows(hid_t dataset, int64_t first_row, const Tensor& tensor);
 Handle file_access();
 
 /// Nothing if the attribute is absent or of another kind.

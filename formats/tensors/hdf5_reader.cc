@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "core/limits.h"
 #include "formats/tensors/hdf5_api.h"
 #include "formats/tensors/readers.h"
 
@@ -28,7 +27,9 @@ hid_t local_links() {
   return access;
 }
 
-Handle open_object(hid_t parent, const std::string& name) { return Handle(H5Oopen(parent, name.c_str(), local_links())); }
+Handle open_object(hid_t parent, const std::string& name) {
+  return Handle(H5Oopen(parent, name.c_str(), local_links()));
+}
 
 bool has_link(hid_t group, const char* name) { return checked(H5Lexists(group, name, local_links())) > 0; }
 
@@ -103,15 +104,17 @@ void require_written(hid_t dataset, DType dtype, const Dims& dims) {
 /// An open dataset, which keeps its file open.
 struct Source {
   Tensor read(int64_t first_row, Dims block) const {
-    return within([&] { return place; }, [&] {
-      Tensor tensor(dtype, std::move(block));
-      if (tensor.size() == 0) return tensor;
-      const auto held = hdf5::lock();
-      checked(H5Dread(dataset, hdf5::memory_type(dtype), hdf5::make_space(tensor.dims()),
-                      hdf5::select_rows(dataset, first_row, tensor.dims()), H5P_DEFAULT, tensor.mutable_bytes()));
-      normalize_booleans(tensor);
-      return tensor;
-    });
+    return within(
+        [&] { return place; },
+        [&] {
+          Tensor tensor(dtype, std::move(block));
+          if (tensor.size() == 0) return tensor;
+          const auto held = hdf5::lock();
+          checked(H5Dread(dataset, hdf5::memory_type(dtype), hdf5::make_space(tensor.dims()),
+                          hdf5::select_rows(dataset, first_row, tensor.dims()), H5P_DEFAULT, tensor.mutable_bytes()));
+          normalize_booleans(tensor);
+          return tensor;
+        });
   }
 
   Handle dataset;
@@ -140,7 +143,7 @@ StoredTensor describe(Handle dataset, Role role, const std::string& path, std::s
 class Reader {
  public:
   explicit Reader(const std::filesystem::path& path)
-      : label_(path.string()), file_(H5Fopen(path.c_str(), H5F_ACC_RDONLY, hdf5::file_access())) {}
+      : path_(path), file_(H5Fopen(path.c_str(), H5F_ACC_RDONLY, hdf5::file_access())) {}
 
   hid_t root() const { return file_; }
 
@@ -149,12 +152,18 @@ class Reader {
     const Handle group = open_group(file_, group_path);
     std::vector<StoredTensor> tensors;
     for (const Link& link : links_of(group, /*nested=*/true)) {
-      const std::string place = fmt::format("at {}/{} in {}", group_path == "/" ? "" : group_path, link.path, label_);
-      within([&]() -> const std::string& { return place; }, [&] {
-        Handle object = open_object(group, link.path);
-        if (H5Iget_type(object) == H5I_DATASET) return tensors.push_back(describe(std::move(object), role, link.path, place));
-        if (!link.is_hard) fail("a soft link may lead only to a dataset here");
-      });
+      const Location location{Location::Container::hdf5, path_,
+                              (group_path == "/" ? "/" : group_path + "/") + link.path};
+      const std::string place = fmt::format("at {} in {}", location.member, path_.string());
+      within([&]() -> const std::string& { return place; },
+             [&] {
+               Handle object = open_object(group, link.path);
+               if (H5Iget_type(object) == H5I_DATASET) {
+                 tensors.emplace_back(describe(std::move(object), role, link.path, place)).location = location;
+               } else if (!link.is_hard) {
+                 fail("a soft link may lead only to a dataset here");
+               }
+             });
     }
     return tensors;
   }
@@ -185,7 +194,7 @@ class Reader {
   }
 
  private:
-  std::string label_;
+  std::filesystem::path path_;
   Handle file_;
 };
 

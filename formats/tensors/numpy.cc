@@ -28,7 +28,8 @@ struct Header {
 /// What follows a key of the header, which is a Python dictionary.
 std::string_view field(std::string_view dictionary, std::string_view key) {
   const size_t found = dictionary.find(key);
-  const size_t start = dictionary.find_first_not_of(": '\"", found == std::string_view::npos ? found : found + key.size());
+  const size_t start =
+      dictionary.find_first_not_of(": '\"", found == std::string_view::npos ? found : found + key.size());
   if (start == std::string_view::npos) fail("the array's header has no '{}'", key);
   return dictionary.substr(start);
 }
@@ -104,7 +105,8 @@ Tensor from_fortran_order(const Tensor& source) {
 
 class Array {
  public:
-  Array(Bytes bytes, std::string place) : bytes_(std::move(bytes)), header_(read_header(bytes_)), place_(std::move(place)) {}
+  Array(Bytes bytes, std::string place)
+      : bytes_(std::move(bytes)), header_(read_header(bytes_)), place_(std::move(place)) {}
 
   Type type() const { return {header_.dtype, header_.dims}; }
 
@@ -126,19 +128,20 @@ class Array {
  private:
   Tensor read(int64_t first_element, const Dims& dims) {
     static std::mutex mutex;  // The arrays of one archive share its file.
-    return within([&] { return place_; }, [&] {
-      const size_t width = size_of(header_.dtype);
-      Tensor tensor(header_.dtype, dims);
-      std::byte* data = tensor.mutable_bytes();
-      if (const std::lock_guard held(mutex); tensor.size() > 0) {
-        bytes_.read(header_.data_offset + first_element * width, data, tensor.byte_size());
-      }
-      for (size_t at = 0; header_.is_big_endian && at < tensor.byte_size(); at += width) {
-        std::reverse(data + at, data + at + width);
-      }
-      normalize_booleans(tensor);
-      return tensor;
-    });
+    return within([&] { return place_; },
+                  [&] {
+                    const size_t width = size_of(header_.dtype);
+                    Tensor tensor(header_.dtype, dims);
+                    std::byte* data = tensor.mutable_bytes();
+                    if (const std::lock_guard held(mutex); tensor.size() > 0) {
+                      bytes_.read(header_.data_offset + first_element * width, data, tensor.byte_size());
+                    }
+                    for (size_t at = 0; header_.is_big_endian && at < tensor.byte_size(); at += width) {
+                      std::reverse(data + at, data + at + width);
+                    }
+                    normalize_booleans(tensor);
+                    return tensor;
+                  });
   }
 
   Bytes bytes_;
@@ -149,11 +152,13 @@ class Array {
 };
 
 /// A key such as "inputs/x" states a role.
-StoredTensor describe(const std::string& key, Bytes bytes, const std::string& label) {
-  const auto array = within([&] { return fmt::format("at '{}'", key); }, [&] {
-    return std::make_shared<Array>(std::move(bytes), fmt::format("at '{}' in {}", key, label));
-  });
-  StoredTensor stored{Role::unstated, key, std::nullopt, array->type()};
+StoredTensor describe(const std::string& key, Bytes bytes, const Location& location) {
+  const auto array = within([&] { return fmt::format("at '{}'", key); },
+                            [&] {
+                              return std::make_shared<Array>(std::move(bytes),
+                                                             fmt::format("at '{}' in {}", key, location.file.string()));
+                            });
+  StoredTensor stored{.name = key, .type = array->type(), .location = location};
   for (const Role role : {Role::input, Role::output, Role::intermediate}) {
     const std::string prefix = fmt::format("{}/", kRoleGroups[static_cast<int>(role)]);
     if (!key.starts_with(prefix)) continue;
@@ -196,7 +201,8 @@ class ZipMember {
   void take(void* to, uint64_t count) {
     for (const uint64_t start = position_; position_ < start + count;) {
       const uint64_t done = position_ - start;
-      const int64_t got = zip_fread(file_.get(), static_cast<char*>(to) + done, std::min<uint64_t>(count - done, 1 << 30));
+      const int64_t got =
+          zip_fread(file_.get(), static_cast<char*>(to) + done, std::min<uint64_t>(count - done, 1 << 30));
       if (got <= 0) fail_damaged();
       position_ += got;
     }
@@ -212,13 +218,17 @@ class ZipMember {
 }  // namespace
 
 Tensor parse_npy(std::string_view bytes) {
-  const auto copy = [bytes](uint64_t offset, void* to, uint64_t count) { bytes.copy(static_cast<char*>(to), count, offset); };
+  const auto copy = [bytes](uint64_t offset, void* to, uint64_t count) {
+    bytes.copy(static_cast<char*>(to), count, offset);
+  };
   return Array({bytes.size(), copy}, "in a NumPy array").whole();
 }
 
 TensorFile open_npy_files(const std::vector<fs::path>& paths) {
   std::vector<StoredTensor> tensors;
-  for (const fs::path& path : paths) tensors.push_back(describe(path.stem().string(), file_bytes(path), path.string()));
+  for (const fs::path& path : paths) {
+    tensors.push_back(describe(path.stem().string(), file_bytes(path), {Location::Container::npy, path}));
+  }
   TensorFile file = single_record(std::move(tensors), Layout::arrays, "NumPy");
   file.files = paths;
   return file;
@@ -238,7 +248,8 @@ TensorFile open_npz(const fs::path& path) {
     if (!name.ends_with(".npy")) fail("it is not a NumPy archive: it holds '{}'", name);
     const auto member = std::make_shared<ZipMember>(archive, status);
     Bytes bytes{status.size, [member](uint64_t offset, void* to, uint64_t count) { member->read(offset, to, count); }};
-    tensors.push_back(describe(std::string(name.substr(0, name.rfind('.'))), std::move(bytes), path.string()));
+    tensors.push_back(describe(std::string(name.substr(0, name.rfind('.'))), std::move(bytes),
+                               {Location::Container::npz, path, status.name}));
   }
   TensorFile file = single_record(std::move(tensors), Layout::arrays, "NumPy archive");
   file.files = {path};

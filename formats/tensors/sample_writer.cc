@@ -42,12 +42,6 @@ Handle create_dataset(hid_t parent, const NamedTensor& named, const Dims& dims, 
   return dataset;
 }
 
-void write_rows(hid_t dataset, int64_t first_row, const Tensor& tensor) {
-  if (tensor.size() == 0) return;
-  checked(H5Dwrite(dataset, hdf5::memory_type(tensor.dtype()), hdf5::make_space(tensor.dims()),
-                   hdf5::select_rows(dataset, first_row, tensor.dims()), H5P_DEFAULT, tensor.bytes()));
-}
-
 template <class Work>
 void writing(const std::filesystem::path& path, const Work& work) {
   const auto held = hdf5::lock();
@@ -85,7 +79,7 @@ void SampleWriter::add_sample(const std::string& id, std::span<const NamedTensor
     std::set<std::string> taken;
     for (const NamedTensor& named : tensors) {
       Handle dataset = create_dataset(group, named, named.tensor.dims(), taken);
-      write_rows(dataset, 0, named.tensor);
+      hdf5::write_rows(dataset, 0, named.tensor);
       checked(H5Dclose(dataset.release()));  // Small writes are buffered until here.
     }
   });
@@ -102,7 +96,7 @@ void SampleWriter::add_rows(std::span<const NamedTensor> tensors, int64_t sample
         state_->columns.push_back({create_dataset(state_->file, tensors[i], dims, taken)});
       }
       State::Column& column = state_->columns[i];
-      write_rows(column.dataset, column.rows_written, tensor);
+      hdf5::write_rows(column.dataset, column.rows_written, tensor);
       if (tensor.rank() > 0) column.rows_written += tensor.dim(0);
     }
   });

@@ -23,6 +23,15 @@ struct NamedTensor {
   Tensor tensor;
 };
 
+/// Where a tensor lies on disk.
+struct Location {
+  enum class Container : uint8_t { none, hdf5, npz, npy, onnx };
+
+  Container container = Container::none;
+  std::filesystem::path file;
+  std::string member;  ///< The dataset's path, the archive member's name or the TensorProto's.
+};
+
 /// A tensor in a file. Its elements are read on demand, from any thread, for as long as this object lives.
 struct StoredTensor {
   Role role = Role::unstated;
@@ -33,6 +42,7 @@ struct StoredTensor {
   std::function<Tensor(const Type& expected)> read;
   /// Positions [begin, end) of the first axis, without reading the rest. Set unless the layout is `per_sample`.
   std::function<Tensor(int64_t begin, int64_t end)> read_rows;
+  Location location;
 };
 
 enum class Layout : uint8_t {

@@ -23,6 +23,7 @@ StoredTensor describe(const fs::path& path, Role role, int position) {
   const std::optional<OnnxValue> value = peek(path);
   if (value) stored.type = value->tensor.type();
   if (value && !value->name.empty()) stored.name = value->name;
+  stored.location = {Location::Container::onnx, path, value ? value->name : ""};
   stored.read = [path, value](const Type& expected) {
     return value && !expected.is_list ? value->tensor : read_onnx_value(path, expected).tensor;
   };
@@ -55,7 +56,8 @@ TensorFile open_test_data_sets(const std::vector<fs::path>& folders) {
   };
   const auto id_of = [](const fs::path& folder) { return name_of(folder).substr(kTestDataSetPrefix.size()); };
   std::vector<fs::path> sorted = folders;
-  std::sort(sorted.begin(), sorted.end(), [&](const auto& a, const auto& b) { return numbers_first(id_of(a), id_of(b)); });
+  std::sort(sorted.begin(), sorted.end(),
+            [&](const auto& a, const auto& b) { return numbers_first(id_of(a), id_of(b)); });
 
   TensorFile file{.format = "ONNX test data"};
   const auto sets = std::make_shared<std::vector<Set>>();

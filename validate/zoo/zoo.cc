@@ -1,0 +1,216 @@
+#include "validate/zoo/zoo.h"
+
+#include <algorithm>
+
+#include "core/stopwatch.h"
+#include "formats/paths.h"
+#include "validate/zoo/cache.h"
+#include "validate/zoo/config.h"
+#include "validate/zoo/pool.h"
+
+namespace assay {
+namespace fs = std::filesystem;
+namespace {
+
+/// A case before it runs.
+struct PlannedCase {
+  std::string name;
+  Case files;
+  fs::path inputs;
+  CaseSettings settings;
+  std::string error;  // Why it cannot run, if so.
+};
+
+std::optional<Config> config_in(const fs::path& folder, const fs::path& given = {}) {
+  const fs::path path = given.empty() ? folder / "assay.toml" : given;
+  return given.empty() && !fs::exists(fs::symlink_status(path)) ? std::nullopt : std::optional(Config(path));
+}
+
+Options combined(Options from_file, const ZooOptions& zoo) {
+  Options options = zoo.options;
+  options.read.shapes.merge(from_file.read.shapes);
+  options.renamed.merge(from_file.renamed);
+  options.tensor_tolerances.merge(from_file.tensor_tolerances);
+  if (!options.tolerance) options.tolerance = from_file.tolerance;
+  if (!options.samples) options.samples = from_file.samples;
+  if (options.precision == DType::f32 && !zoo.is_precision_given) options.precision = from_file.precision;
+  return options;
+}
+
+/// Weights may lie in files of any name, so all that is not data counts as model.
+void measure(CaseTask& task) {
+  std::error_code error;
+  const fs::path folder = task.job.files.model.parent_path();
+  for (fs::recursive_directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const fs::path& path = entry->path();
+    if (entry->is_regular_file(error)) {
+      const bool is_data =
+          path == task.job.files.reference || path.parent_path().filename().native().starts_with(kTestDataSetPrefix);
+      const uintmax_t size = entry->file_size(error);
+      if (!error) (is_data ? task.data_bytes : task.model_bytes) += static_cast<int64_t>(size);
+    } else if (path.filename() != "variables" && path.filename() != "source" && !is_test_data_set(path)) {
+      entry.disable_recursion_pending();
+    }
+  }
+}
+
+CaseTask task_of(const PlannedCase& plan, const ZooOptions& options) {
+  CaseTask task{{plan.name, plan.files, plan.inputs, combined(plan.settings.options, options), options.cache,
+                 options.update && plan.settings.expected == Verdict::pass},
+                options.timeout ? options.timeout : plan.settings.timeout};
+  if (!options.worker_command.empty()) measure(task);
+  return task;
+}
+
+Report gather(const std::vector<PlannedCase>& plans, std::vector<std::optional<CaseResult>> results,
+              bool is_interrupted) {
+  Report report{.error = is_interrupted ? "the run was interrupted" : ""};
+  for (size_t i = 0; i < plans.size(); ++i) {
+    std::optional<CaseResult>& result = results[i];
+    if (result) {
+      report.models.push_back(std::move(*result));
+    } else {
+      report.not_run.push_back(plans[i].name);
+    }
+  }
+  return report;
+}
+
+Report run_cases(const std::vector<PlannedCase>& plans, const ZooOptions& options) {
+  select_passes(options.options.passes);  // A wrong name is one error, not one per case.
+  std::vector<std::optional<CaseResult>> results(plans.size());
+  Progress progress{.total = static_cast<int64_t>(plans.size())};
+  const auto record = [&](size_t index, CaseResult result) {
+    result.expected = plans[index].settings.expected;
+    result.expected_because = plans[index].settings.expected_because;
+    ++progress.done;
+    progress.problems += result.is_problem() ? 1 : 0;
+    results[index] = std::move(result);
+  };
+
+  std::vector<CaseTask> tasks;
+  std::vector<size_t> plan_of;
+  double total_work = 0;
+  for (size_t i = 0; i < plans.size(); ++i) {
+    if (!plans[i].error.empty()) {
+      record(i, error_result(plans[i].name, plans[i].error));
+      continue;
+    }
+    total_work += tasks.emplace_back(task_of(plans[i], options)).estimated_work();
+    plan_of.push_back(i);
+  }
+
+  bool is_interrupted = false;
+  const auto on_result = [&](size_t task, CaseResult result) {
+    progress.share_done += tasks[task].estimated_work() / total_work;
+    record(plan_of[task], std::move(result));
+  };
+  run_tasks(tasks, options, on_result, [&] {
+    if (options.on_progress) options.on_progress(progress);
+    is_interrupted = is_interrupted || (options.is_interrupted && options.is_interrupted());
+    return !is_interrupted && !(options.fail_fast && progress.problems > 0);
+  });
+  return gather(plans, std::move(results), is_interrupted);
+}
+
+void require_reference(const Case& files) {
+  if (!files.reference.empty()) return;
+  fail("{} has no reference (reference.h5, reference.npz or test_data_set_N)\n  to record one, use `assay run`",
+       files.model.string());
+}
+
+/// A case's own assay.toml goes before that of the zoo.
+PlannedCase plan_case(const fs::path& folder, const std::string& name, const std::optional<Config>& config,
+                      bool is_root) {
+  PlannedCase plan{.name = name};
+  if (config) {
+    config->apply_common(plan.settings);
+    config->apply_matching(name, plan.settings);
+  }
+  try {
+    if (const std::optional<Config> own = is_root ? std::nullopt : config_in(folder)) own->apply_common(plan.settings);
+    plan.files = find_case(folder);
+    require_reference(plan.files);
+  } catch (const std::exception& error) {
+    plan.error = error.what();
+  }
+  return plan;
+}
+
+bool passes_filters(const std::string& name, const std::vector<std::string>& filters) {
+  return filters.empty() || std::any_of(filters.begin(), filters.end(), [&](const std::string& filter) {
+           return name.find(filter) != std::string::npos || matches_pattern(filter, name);
+         });
+}
+
+}  // namespace
+
+Report check_zoo(const fs::path& root, const ZooOptions& options) {
+  const Stopwatch stopwatch;
+  std::optional<Shard> shard = options.shard;
+  if (shard && (shard->index < 1 || shard->index > shard->count)) {
+    fail("there is no shard {0}/{1}: they are numbered from 1/{1} to {1}/{1}", shard->index, shard->count);
+  }
+  const std::vector<fs::path> folders = find_case_folders(root);
+  if (folders.empty()) fail("no cases in {}: a case is a folder with a model and a reference", root.string());
+  std::vector<std::string> names;
+  for (const fs::path& folder : folders) {
+    names.push_back(folder != root        ? folder.lexically_relative(root).string()
+                    : folders.size() == 1 ? name_of(root)
+                                          : ".");
+  }
+  const std::optional<Config> config = config_in(root, options.config);
+  if (config) config->require_known_cases(names);
+
+  std::vector<PlannedCase> plans;
+  std::string chosen_names;
+  int64_t chosen = 0;
+  for (size_t i = 0; i < folders.size(); ++i) {
+    if (!passes_filters(names[i], options.filters)) continue;
+    chosen_names += names[i] + '\0';
+    ++chosen;
+    if (!shard || (chosen - shard->index) % shard->count == 0) {
+      plans.push_back(plan_case(folders[i], names[i], config, folders[i] == root));
+    }
+  }
+  if (chosen == 0) fail("no cases in {} match --filter", root.string());
+
+  Report report = run_cases(plans, options);
+  if (shard) shard->zoo = hash_of(chosen_names);
+  report.shard = shard;
+  report.seconds = stopwatch.seconds();
+  return report;
+}
+
+Report check_one(const GivenFiles& files, const ZooOptions& options) {
+  const Stopwatch stopwatch;
+  if (options.shard || !options.filters.empty())
+    fail("--filter and --shard choose among the cases of a folder, but this is one model");
+  PlannedCase plan{.name = files.model.string(), .inputs = files.inputs};
+  try {
+    plan.files = find_case(files.model);
+    if (!files.source.empty()) plan.files.source = find_model(files.source);
+    if (!files.reference.empty()) plan.files.reference = files.reference;
+    if (const auto config = config_in(plan.files.model.parent_path(), options.config))
+      config->apply_common(plan.settings);
+    require_reference(plan.files);
+  } catch (const Error& error) {
+    plan.error = error.what();
+  }
+
+  ZooOptions alone = options;
+  alone.cache.clear();
+  if (!options.timeout && !plan.settings.timeout && !options.memory) alone.worker_command.clear();
+  Report report = run_cases({plan}, alone);
+  report.seconds = stopwatch.seconds();
+  return report;
+}
+
+fs::path default_cache_folder() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  if (cache != nullptr && cache[0] == '/') return fs::path(cache) / "assay";
+  const char* home = std::getenv("HOME");
+  return home != nullptr && home[0] == '/' ? fs::path(home) / ".cache" / "assay" : fs::path();
+}
+
+}  // namespace assay
