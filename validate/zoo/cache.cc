@@ -1,13 +1,13 @@
 #include "validate/zoo/cache.h"
 
 #include <dlfcn.h>
-#include <hwy/targets.h>
 #include <link.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
 #include <fstream>
 
+#include "core/kernels/instruction_set.h"
 #include "formats/files.h"
 #include "formats/paths.h"
 #include "validate/reports/json.h"
@@ -37,7 +37,7 @@ const std::string& build_identity() {
     link_map* module = nullptr;
     dladdr1(reinterpret_cast<const void*>(&build_identity), &info, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP);
     const char* file = module != nullptr && module->l_name[0] != '\0' ? module->l_name : "/proc/self/exe";
-    return fmt::format("{} {:x}", hash_of_file(file), hwy::SupportedTargets());
+    return fmt::format("{} {}", hash_of_file(file), to_string(instruction_set()));
   }();
   return identity;
 }
