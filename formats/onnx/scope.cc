@@ -38,15 +38,14 @@ Scope::Scope(const Scope& outer, Builder& builder, const Frame& frame)
 }
 
 void Scope::define(std::string_view name, Binding binding) {
-  if (!bindings_.emplace(name, binding).second) fail("the tensor '{}' is defined twice", name);
+  if (!bindings_.insert(name, binding)) fail("the tensor '{}' is defined twice", name);
   Value* value = binding.value;
   if (keeps_names_ && value != nullptr && &value->graph() == &builder_.graph()) value->names.emplace_back(name);
 }
 
 const Binding* Scope::find(std::string_view name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
-    const auto found = scope->bindings_.find(name);
-    if (found != scope->bindings_.end()) return &found->second;
+    if (const Binding* found = scope->bindings_.find(name)) return found;
   }
   return nullptr;
 }
@@ -189,7 +188,7 @@ Bindings Scope::import_subgraph(Builder& builder, const GraphView& graph, const 
 
   // Before IR version 4, the initializers follow as further inputs.
   size_t input_count = graph.inputs.size();
-  while (input_count > arguments.size() && inner.bindings_.contains(PortView(graph.inputs[input_count - 1]).name)) {
+  while (input_count > arguments.size() && inner.bindings_.find(PortView(graph.inputs[input_count - 1]).name)) {
     --input_count;
   }
   if (input_count != arguments.size()) fail("the subgraph takes {} inputs, not {}", input_count, arguments.size());

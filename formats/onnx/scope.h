@@ -1,9 +1,7 @@
 #pragma once
 
-#include <memory_resource>
-#include <unordered_map>
-
 #include "formats/onnx/call.h"
+#include "formats/onnx/name_map.h"
 #include "formats/onnx/survey.h"
 #include "formats/onnx/tensor_reader.h"
 
@@ -62,8 +60,7 @@ class Scope {
   int depth_ = 0;
   // False where nodes are inlined into the graph around them: their names are private, and may clash with its own.
   bool keeps_names_ = true;
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_map<std::string_view, Binding> bindings_{&arena_};
+  NameMap<Binding> bindings_;
   NodeView node_;    // The one being imported,
   Bindings inputs_;  // and its inputs.
 };

@@ -1,14 +1,13 @@
 #include "formats/onnx/serializer.h"
 
 #include <algorithm>
-#include <memory_resource>
-#include <unordered_set>
 #include <utility>
 
 #include "assay_onnx.pb.h"
 #include "core/tensor_list.h"
 #include "formats/files.h"
 #include "formats/onnx/messages.h"
+#include "formats/onnx/name_map.h"
 #include "formats/onnx/onnx.h"
 #include "formats/producer.h"
 
@@ -63,7 +62,7 @@ class Namer {
   explicit Namer(size_t expected) { taken_.reserve(expected); }
 
   void offer(std::string_view& name) {
-    if (name.empty() || !taken_.insert(name).second) waiting_.push_back(&name);
+    if (name.empty() || !taken_.insert(name)) waiting_.push_back(&name);
   }
   /// Names the others, now that no wish can be thwarted by that.
   void settle(std::string_view fallback) {
@@ -72,14 +71,13 @@ class Namer {
       std::string& made = made_.emplace_back();
       do {
         made = fmt::format("{}_{}", name->empty() ? fallback : *name, ++counter);
-      } while (!taken_.insert(made).second);
+      } while (!taken_.insert(made));
       *name = made;
     }
   }
 
  private:
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_set<std::string_view> taken_{&arena_};
+  NameMap<std::monostate> taken_;
   std::vector<std::string_view*> waiting_;
   std::deque<std::string> made_;
 };
