@@ -130,8 +130,8 @@ int convert_command(const Arguments& arguments, Outputs& outputs) {
 
 /// Its job is the small case, so writing one that fails is success.
 int reduce_command(const Arguments& arguments, Outputs& outputs) {
-  Reduction reduction = reduce(find_model(arguments.operands[0]), find_model(arguments.operands[1]), arguments.out,
-                               arguments.data, arguments.zoo.options);
+  ReducedCase reduction = reduce(find_model(arguments.operands[0]), find_model(arguments.operands[1]), arguments.out,
+                                 arguments.data, arguments.zoo.options);
   reduction.original.name = arguments.operands[1].string();
   if (reduction.reduced) reduction.reduced->name = arguments.out.string();
   Report report = report_of(reduction.original);

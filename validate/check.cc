@@ -1,10 +1,10 @@
 #include "validate/check.h"
 
-#include <chrono>
-
 #include "core/cut.h"
+#include "core/stopwatch.h"
 #include "validate/comparison.h"
 #include "validate/pairing.h"
+#include "validate/reports/wording.h"
 #include "validate/tensor_diff.h"
 
 namespace assay {
@@ -12,18 +12,15 @@ namespace {
 
 /// Times `work`, and turns its failure into a verdict.
 ModelResult guarded(FunctionRef<void(ModelResult&)> work) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   ModelResult result;
   try {
     work(result);
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     result.verdict = Verdict::error;
-    result.error = error.what();
-  } catch (const std::bad_alloc&) {
-    result.verdict = Verdict::error;
-    result.error = "out of memory";
+    result.error = cause_of(error);
   }
-  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  result.seconds = stopwatch.seconds();
   return result;
 }
 

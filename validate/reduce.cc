@@ -188,12 +188,12 @@ ModelResult write_if_failing(SmallCase& small, const Destination& to, const Opti
 
 }  // namespace
 
-Reduction reduce(const ModelSource& source, const ModelSource& converted, const fs::path& folder,
-                 const DataSource& data, const Options& options) {
+ReducedCase reduce(const ModelSource& source, const ModelSource& converted, const fs::path& folder,
+                   const DataSource& data, const Options& options) {
   const std::optional<StoredData> stored = open_data(data, options);
   ModelPair models = read_pair(source, converted, stored, options);
   Destination destination{folder, extension_for(models.converted), extension_for(models.source)};
-  Reduction reduction{.nodes_before = models.converted.graph->total_node_count()};
+  ReducedCase reduction{.nodes_before = models.converted.graph->total_node_count()};
   Trial trial = trial_of_pair(std::move(models), stored, options, reduction.original);
   const std::optional<int64_t> failing = run_trial(trial, options, Search::never, reduction.original);
   if (!failing) return reduction;

@@ -131,7 +131,7 @@ std::string to_json(const Conversion& conversion) {
   return document(std::move(json));
 }
 
-std::string to_json(const Reduction& reduction) {
+std::string to_json(const ReducedCase& reduction) {
   Json json = Writer::write(report_of(reduction.original));
   json["reduced"] = reduction.reduced ? Writer::write(CaseResult{*reduction.reduced}) : Json();
   json["nodes_before"] = reduction.nodes_before;

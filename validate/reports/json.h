@@ -10,13 +10,13 @@ namespace assay {
 
 struct Conversion;
 struct Inspection;
-struct Reduction;
+struct ReducedCase;
 struct RunSummary;
 
 /// Each has a "version" and a "producer". JSON has no infinity or NaN, so the largest double stands for those.
 std::string to_json(const Report& report);
 std::string to_json(const Conversion& conversion);
-std::string to_json(const Reduction& reduction);
+std::string to_json(const ReducedCase& reduction);
 std::string to_json(const RunSummary& summary);
 std::string to_json(const Inspection& inspection);
 std::string to_json(const std::map<std::string, std::vector<std::string>>& ops_by_format);
