@@ -52,6 +52,19 @@ std::string_view stored_bytes(LayerReader& in, const Dims& dims, int64_t bits) {
   return count == 0 ? std::string_view() : in.importer.weights()->range(offset, size);
 }
 
+Values import_constant(LayerReader& in) { return {in.b.constant(read_constant(in))}; }
+
+Values import_convert(LayerReader& in) {
+  const Expr x = in.input(0);
+  const DType dtype = in.dtype("destination_type");
+  if (in.layer.mark("decompression") && x->is_constant() && is_float(x->dtype()) && size_of(dtype) > size_of(x->dtype())) {
+    x->is_compressed = true;
+  }
+  return {x.cast(dtype)};
+}
+
+}  // namespace
+
 Tensor read_constant(LayerReader& in) {
   const Dims dims = in.integers("shape");
   const std::string type = in.text("element_type");
@@ -65,20 +78,6 @@ Tensor read_constant(LayerReader& in) {
   const DType stored = dtype == DType::boolean ? DType::u8 : dtype;
   return Tensor::view(stored, dims, bytes.data(), in.importer.weights()).cast(dtype);
 }
-
-Values import_constant(LayerReader& in) { return {in.b.constant(read_constant(in))}; }
-
-Values import_convert(LayerReader& in) {
-  const Expr x = in.input(0);
-  const DType dtype = in.dtype("destination_type");
-  const bool decompresses = in.layer.xml.child("rt_info").find_child_by_attribute("attribute", "name", "decompression");
-  if (decompresses && x->is_constant() && is_float(x->dtype()) && size_of(dtype) > size_of(x->dtype())) {
-    x->is_compressed = true;
-  }
-  return {x.cast(dtype)};
-}
-
-}  // namespace
 
 Mappings constant_layers() {
   return {

@@ -19,6 +19,16 @@ Value* trip_count_of(Expr count) {
   return count->fact.element().is_non_negative() ? count : count.apply(op::kMax, {0});
 }
 
+// OpenVINO's CPU plugin gets two kinds of carried value wrong, and a Select that always picks the next value mends both.
+// It applies back edges one by one, so a value that is another's input must be a copy; and it forgets the initial
+// value, which is the result of no trips, if the body does not read it.
+Value* next_carried(Expr iteration, Value* previous, Value* next) {
+  const bool needs_copy = next->is_input() && next != previous;
+  const bool needs_read = previous->uses().empty() && provably_equal(previous->shape(), next->shape());
+  if (!needs_copy && !needs_read) return next;
+  return iteration.like(next).where(iteration >= 0, needs_read ? previous : next);
+}
+
 Values export_loop(NodeWriter& out) {
   const LoopLayout layout(out.node);
   Values operands = out.node.inputs();
@@ -41,11 +51,15 @@ Values export_loop(NodeWriter& out) {
     map_port(map, "input", i + 1, parameters[i]);
     if (is_slice) body.alias(inputs[i], body.b.add(op::kGather, {given, inputs[0]}));
   }
+  Values next_values;
+  for (int i = 0; i < layout.carried; ++i) {
+    next_values.push_back(next_carried({body.b, inputs[0]}, inputs[layout.carried_input(i)], graph.outputs()[layout.carried_output(i)]));
+  }
   body.write_nodes(nodes);
 
   const int first_port = static_cast<int>(operands.size());
   for (int i = 0; i < layout.carried; ++i) {
-    const int result = body.add_result(graph.outputs()[layout.carried_output(i)], {});
+    const int result = body.add_result(next_values[i], {});
     map_port(map, "output", first_port + i, result);
     pugi::xml_node edge = back_edges.append_child("edge");
     edge.append_attribute("from-layer") = result;

@@ -22,11 +22,7 @@ Values export_floor_div(NodeWriter& out) {
 
 Values export_cast(NodeWriter& out) {
   Values result = out.as_layer({"Convert", 1, {{"destination_type", out.type().dtype}}});
-  if (out.input(0)->is_compressed) {
-    pugi::xml_node mark = out.net.last_layer().append_child("rt_info").append_child("attribute");
-    mark.append_attribute("name") = "decompression";
-    mark.append_attribute("version") = 0;
-  }
+  if (out.input(0)->is_compressed) append_mark(out.net.last_layer(), "decompression");
   return result;
 }
 
@@ -151,6 +147,9 @@ Exporters math_exporters() {
       {&op::kExpm1, export_expm1},
       {&op::kFloorDiv, export_floor_div},
       {&op::kGelu, [](NodeWriter& out) { return out.as_layer({"Gelu", 7, {{"approximation_mode", out.attrs.flag("tanh") ? "TANH" : "ERF"}}}); }},
+      // The CPU plugin finds NaN greater than any number, but never less.
+      {&op::kGreater, [](NodeWriter& out) -> Values { return {out.input(1) < out.input(0)}; }},
+      {&op::kGreaterEqual, [](NodeWriter& out) -> Values { return {out.input(1) <= out.input(0)}; }},
       {&op::kHardSigmoid, export_hard_sigmoid},
       {&op::kInverse, as_layer({"Inverse", 14, {{"adjoint", "false"}}})},
       {&op::kIsInf, as_layer({"IsInf", 10, {{"detect_negative", "true"}, {"detect_positive", "true"}}})},

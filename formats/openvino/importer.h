@@ -39,6 +39,9 @@ std::vector<std::string> supported_layers();
 /// The type that a Parameter declares, with a new symbol for each open length.
 Type declared_type(LayerReader& parameter);
 
+/// The tensor that the attributes of a constant describe.
+Tensor read_constant(LayerReader& in);
+
 /// The tensor names of an output, and the name that it has after its layer.
 std::vector<std::string> tensor_names(const Layer& layer, int output);
 std::string name_after_layer(const Layer& layer, int output);

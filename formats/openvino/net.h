@@ -12,6 +12,9 @@
 /// The structure of an IR file: layers and edges, with no meaning given to them yet.
 namespace assay::openvino {
 
+/// The entry of a Parameter's <rt_info> in which assay keeps the input's default, as the <data> of a constant.
+inline constexpr const char* kDefaultMark = "assay_default";
+
 /// Output `output` of the layer at position `layer`.
 struct Endpoint {
   int layer = -1;
@@ -26,6 +29,9 @@ struct OutputPort {
 struct Layer {
   /// "at Convolution 'stem'"
   std::string place() const;
+
+  /// The entry of its <rt_info> with this name; null if there is none.
+  pugi::xml_node mark(const char* name) const { return xml.child("rt_info").find_child_by_attribute("attribute", "name", name); }
 
   pugi::xml_node xml;
   std::string_view name, type;

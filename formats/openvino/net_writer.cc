@@ -39,13 +39,6 @@ std::string shape_text(const Shape& shape) {
   return fmt::to_string(fmt::join(lengths, ","));
 }
 
-void append_name(pugi::xml_node xml, const char* list, std::string_view name) {
-  pugi::xml_attribute attribute = xml.attribute(list);
-  std::string names = attribute ? attribute.value() + std::string(",") : "";
-  for (const char letter : name) names += letter == ',' ? "\\," : std::string(1, letter);
-  (attribute ? attribute : xml.append_attribute(list)) = names.c_str();
-}
-
 pugi::xml_node append_port(pugi::xml_node layer, const char* side, int id, const Type& type) {
   if (type.is_list) fail("OpenVINO IR has no lists, and this {} could not be turned into a tensor", type);
   pugi::xml_node port = (layer.child(side) ? layer.child(side) : layer.append_child(side)).append_child("port");
@@ -73,6 +66,23 @@ int64_t Weights::add(const Tensor& tensor) {
   return offset;
 }
 
+Attributes constant_data(const Tensor& tensor, Weights& weights) {
+  return {{"element_type", tensor.dtype()}, {"shape", tensor.dims()}, {"offset", weights.add(tensor)}, {"size", tensor.byte_size()}};
+}
+
+void append_data(pugi::xml_node xml, const Attributes& data) {
+  if (data.empty()) return;
+  const pugi::xml_node node = xml.append_child("data");
+  for (const Attribute& attribute : data) set(node, attribute.name, attribute_text(attribute.value));
+}
+
+pugi::xml_node append_mark(pugi::xml_node layer, const char* name) {
+  const pugi::xml_node mark = layer.append_child("rt_info").append_child("attribute");
+  set(mark, "name", name);
+  set(mark, "version", "0");
+  return mark;
+}
+
 NetWriter::NetWriter(Graph& graph, pugi::xml_node xml, Weights& weights)
     : b(graph), weights(weights), layers_(xml.append_child("layers")), edges_(xml.append_child("edges")) {}
 
@@ -83,12 +93,12 @@ int NetWriter::add_parameter(Value* input, std::string_view name) {
   return layer_count_ - 1;
 }
 
-int NetWriter::add_result(Value* value, std::string_view name, std::span<const std::string> output_names) {
+int NetWriter::add_result(Value* value, std::string_view name) {
   next_name_ = {};
   output_of(value);
   next_name_ = name;
   add_layer({"Result"}, {value}, std::vector<Type>());
-  for (const std::string& output_name : output_names) append_name(last_layer(), "output_names", output_name);
+  
   return layer_count_ - 1;
 }
 
@@ -111,9 +121,8 @@ void NetWriter::write_node(Node& node) {
 
 void NetWriter::write_constant(Value* constant) {
   const Tensor& tensor = *constant->known();
-  const Attributes data = {{"element_type", tensor.dtype()}, {"shape", tensor.dims()}, {"offset", weights.add(tensor)}, {"size", tensor.byte_size()}};
   const std::string_view user = std::exchange(next_name_, constant->names.empty() ? std::string_view() : constant->names[0]);
-  alias(constant, add_layer({"Const", 1, data}, {}, tensor.type()));
+  alias(constant, add_layer({"Const", 1, constant_data(tensor, weights)}, {}, tensor.type()));
   next_name_ = user;
 }
 
@@ -131,7 +140,13 @@ NetWriter::Output NetWriter::output_of(Value* value) {
 
 void NetWriter::alias(Value* value, Value* same) { outputs_[value] = output_of(same); }
 
-void NetWriter::add_name(Value* value, std::string_view name) { append_name(output_of(value).xml, "names", name); }
+void NetWriter::add_name(Value* value, std::string_view name) {
+  pugi::xml_node port = output_of(value).xml;
+  pugi::xml_attribute attribute = port.attribute("names");
+  std::string names = attribute ? attribute.value() + std::string(",") : "";
+  for (const char letter : name) names += letter == ',' ? "\\," : std::string(1, letter);
+  (attribute ? attribute : port.append_attribute("names")) = names.c_str();
+}
 
 std::string NetWriter::unique_name(std::string_view wanted) {
   std::string name(wanted);
@@ -152,8 +167,7 @@ Values NetWriter::add_layer(const LayerSpec& spec, const Values& inputs, const s
   set(layer, "name", unique_name(next_name_.empty() ? fmt::format("{}_{}", spec.type, id) : next_name_));
   set(layer, "type", spec.type);
   set(layer, "version", fmt::format("opset{}", spec.opset));
-  const pugi::xml_node data = spec.data.empty() ? pugi::xml_node() : layer.append_child("data");
-  for (const Attribute& attribute : spec.data) set(data, attribute.name, attribute_text(attribute.value));
+  append_data(layer, spec.data);
 
   int port = 0;
   for (const Output& source : sources) {

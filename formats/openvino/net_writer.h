@@ -24,6 +24,12 @@ class Weights {
   std::map<std::pair<const void*, size_t>, int64_t> large_offsets_;
 };
 
+/// The attributes of a constant, which is added to the weights.
+Attributes constant_data(const Tensor& tensor, Weights& weights);
+void append_data(pugi::xml_node xml, const Attributes& data);
+/// Adds an entry to a layer's <rt_info>.
+pugi::xml_node append_mark(pugi::xml_node layer, const char* name);
+
 /// What a layer is, apart from its ports. The attributes are in IR's words.
 struct LayerSpec {
   std::string_view type;
@@ -39,13 +45,14 @@ class NetWriter {
 
   /// These two return the id of the layer.
   int add_parameter(Value* input, std::string_view name);
-  int add_result(Value* value, std::string_view name, std::span<const std::string> output_names = {});
+  int add_result(Value* value, std::string_view name);
   /// Writes each node after those that it needs.
   void write_nodes(std::span<Node* const> nodes);
   /// Makes `value` the output that `same` is.
   void alias(Value* value, Value* same);
   /// Gives a tensor name to the output that `value` is.
   void add_name(Value* value, std::string_view name);
+  bool has_name(Value* value) { return output_of(value).xml.attribute("names"); }
 
   /// Adds a layer, and returns values that stand for its outputs.
   Values add_layer(const LayerSpec& spec, const Values& inputs, const std::vector<Type>& outputs);

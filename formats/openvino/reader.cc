@@ -143,6 +143,10 @@ class ModelReader {
       const DType given = is_v10_ && type.dtype == DType::f16 ? DType::f32 : type.dtype;
       values_[position] = {builder_.cast(model_.graph->add_input(Type{given, type.shape}), type.dtype)};
       model_.inputs.push_back(make_port(tensor_names(layer, 0), {std::string(layer.name)}, taken));
+      if (const Layer stored{layer.mark(kDefaultMark)}; stored.xml) {
+        LayerReader constant(importer_, builder_, stored, {});
+        model_.inputs.back().fallback = read_constant(constant);
+      }
     }
   }
 

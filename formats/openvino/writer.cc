@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "formats/files.h"
+#include "formats/openvino/net.h"
 #include "formats/openvino/net_writer.h"
 #include "formats/openvino/openvino.h"
 #include "formats/producer.h"
@@ -51,25 +52,42 @@ class TensorNames {
   std::unordered_set<std::string> taken_;
 };
 
+// Readers that know this mark can run the model without the input; others pass over it.
+void mark_default(pugi::xml_node parameter, const Tensor& value, Weights& weights) {
+  append_data(append_mark(parameter, kDefaultMark), constant_data(value, weights));
+}
+
+// OpenVINO merges the names of ports that are one tensor, and then loses some. So each gets a tensor of its own.
+Value* own_tensor(NetWriter& net, Value* value) {
+  return net.add_layer({"Convert", 1, {{"destination_type", value->dtype()}}}, {value}, value->type());
+}
+
 void write_main_net(const Model& model, Graph& graph, pugi::xml_node xml, Weights& weights) {
   const std::vector<Node*> nodes = graph.nodes();
   const Values inputs = graph.inputs();
   NetWriter net(graph, xml, weights);
   TensorNames names(model);
+  
   for (size_t i = 0; i < inputs.size(); ++i) {
-    net.add_parameter(inputs[i], model.inputs[i].name);
-    for (const std::string& name : names.of_port(model.inputs[i])) net.add_name(inputs[i], name);
+    const Port& port = model.inputs[i];
+    net.add_parameter(inputs[i], port.name);
+    if (port.fallback) mark_default(net.last_layer(), port.fallback, weights);
+    for (const std::string& name : names.of_port(port)) net.add_name(inputs[i], name);
   }
   net.write_nodes(nodes);
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     Value* output = graph.outputs()[i];
-    const Names output_names = names.of_port(model.outputs[i]);
-    net.add_result(output, model.outputs[i].name + "/sink_port_0", output_names);
-    // Releases before 2025 know only the names on the port.
-    for (const std::string& name : output->is_input() ? Names() : output_names) net.add_name(output, name);
+    const std::string& name = model.outputs[i].name;
+    const bool is_that_input = output->is_input() && model.inputs[output->position()].name == name;
+    if (!is_that_input) {
+      if (net.has_name(output)) output = own_tensor(net, output);
+      for (const std::string& alias : names.of_port(model.outputs[i])) net.add_name(output, alias);
+    }
+    net.add_result(output, name + "/sink_port_0");
   }
   for (const Node* node : nodes) {
     for (Value* value : node->outputs()) {
+      if (net.has_name(value)) continue;  // More names would change the one that a port goes by.
       for (const std::string& name : names.claim(value->names)) net.add_name(value, name);
     }
   }
@@ -85,7 +103,7 @@ void save(const pugi::xml_document& document, const std::filesystem::path& path)
 std::vector<std::string> write_openvino(const Model& model, const std::filesystem::path& path) {
   std::vector<std::string> notes;
   for (const Port& input : model.inputs) {
-    if (input.fallback) notes.push_back(fmt::format("OpenVINO IR has no defaults, so input '{}' must always be given", input.name));
+    if (input.fallback) notes.push_back(fmt::format("OpenVINO IR has no defaults, so OpenVINO must always be given input '{}'", input.name));
   }
   const std::unique_ptr<Graph> graph = model.graph->clone();
   openvino::drop_checks(*graph, notes);

@@ -223,6 +223,7 @@ TEST_F(OpenVino, WriterKeepsPortNamesAndNotesWhatItDrops) {
   const Model copy = read_openvino(path_);
   for (size_t i = 0; i < 2; ++i) EXPECT_EQ(copy.inputs[i].name, model.inputs[i].name);
   for (size_t i = 0; i < 3; ++i) EXPECT_EQ(copy.outputs[i].name, model.outputs[i].name);
+  EXPECT_TRUE(is_identical(copy.inputs[1].fallback, floats("2")));
   EXPECT_TRUE(is_identical(run(copy, {floats("[1, 2]"), floats("3")}), floats("[3, 6]")));
 }
 
