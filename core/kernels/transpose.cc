@@ -8,6 +8,8 @@
 // Must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "core/kernels/dispatch.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace assay::HWY_NAMESPACE {
 namespace {
@@ -91,11 +93,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace assay {
 
-HWY_EXPORT(transpose);
-
 void transpose_words(const std::byte* from, int64_t from_pitch, std::byte* to, int64_t to_pitch, int64_t rows,
                      int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(transpose)(from, from_pitch, to, to_pitch, rows, columns);
+  ASSAY_DISPATCH(transpose)(from, from_pitch, to, to_pitch, rows, columns);
 }
 
 }  // namespace assay

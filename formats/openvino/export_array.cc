@@ -10,7 +10,8 @@ namespace assay::openvino {
 namespace {
 
 Values export_reshape(NodeWriter& out) {
-  return out.as_layer({"Reshape", 1, {{"special_zero", boolean_text(out.attrs.flag("zero_copies"))}}}, {out.input(0), out.vector_input(1)});
+  return out.as_layer({"Reshape", 1, {{"special_zero", boolean_text(out.attrs.flag("zero_copies"))}}},
+                      {out.input(0), out.vector_input(1)});
 }
 
 // To IR, no axes means all axes for Squeeze, and is an error for Unsqueeze.
@@ -32,7 +33,8 @@ Values export_split(NodeWriter& out) {
 
 Values export_slice(NodeWriter& out) {
   if (out.input(3)->shape().element_count().is(0)) return {out.input(0)};
-  return out.as_layer({"Slice", 8}, {out.input(0), out.vector_input(1), out.vector_input(2), out.vector_input(4), out.vector_input(3)});
+  return out.as_layer(
+      {"Slice", 8}, {out.input(0), out.vector_input(1), out.vector_input(2), out.vector_input(4), out.vector_input(3)});
 }
 
 Expr wrap_around(Expr x, int axis, Expr before, Expr after) {
@@ -53,12 +55,14 @@ Values export_pad(NodeWriter& out) {
     if (mode == "constant") inputs.push_back(out.input(2).reshape({}));
     return out.as_layer({"Pad", 12, {{"pad_mode", mode}}}, inputs);
   }
-  for (int axis = 0; axis < rank; ++axis) x = wrap_around(x, axis, pads.apply(op::kGather, {axis}), pads.apply(op::kGather, {rank + axis}));
+  for (int axis = 0; axis < rank; ++axis)
+    x = wrap_around(x, axis, pads.apply(op::kGather, {axis}), pads.apply(op::kGather, {rank + axis}));
   return {x};
 }
 
 Values export_range(NodeWriter& out) {
-  return out.as_layer({"Range", 4, {{"output_type", out.type().dtype}}}, {out.input(0).reshape({}), out.input(1).reshape({}), out.input(2).reshape({})});
+  return out.as_layer({"Range", 4, {{"output_type", out.type().dtype}}},
+                      {out.input(0).reshape({}), out.input(1).reshape({}), out.input(2).reshape({})});
 }
 
 Values export_gather(NodeWriter& out) {
@@ -73,27 +77,33 @@ Values export_gather_elements(NodeWriter& out) {
   const int axis = normalize_axis(out.attrs.integer("axis", 0), data->rank());
   for (int other = 0; other < data->rank(); ++other) {
     if (other == axis || provably_equal(data->shape()[other], indices->shape()[other])) continue;
-    data = data.apply(op::kSlice, {out.b.i64s({0}), out.b.dims_of(indices, {other}), out.b.i64s({other}), out.b.i64s({1})});
+    // Not a Slice, which OpenVINO would drop here and then reject the result.
+    data = data.apply(op::kGather, {composite::iota(out.b, indices.dim(other))}, {{"axis", other}});
   }
   return out.as_layer({"GatherElements", 6, {{"axis", axis}}}, {data, indices});
 }
 
 Values export_gather_nd(NodeWriter& out) {
-  return out.as_layer({"GatherND", 8, {{"batch_dims", out.attrs.integer("batch_dims", 0)}}}, {out.input(0), out.index_input(1)});
+  return out.as_layer({"GatherND", 8, {{"batch_dims", out.attrs.integer("batch_dims", 0)}}},
+                      {out.input(0), out.index_input(1)});
 }
 
 std::string reduction_of(const NodeWriter& out) {
-  return std::string(std::ranges::find(kReductions, out.attrs.text("reduction", "none"), &ReductionName::second)->first);
+  return std::string(
+      std::ranges::find(kReductions, out.attrs.text("reduction", "none"), &ReductionName::second)->first);
 }
 
 Values export_scatter_elements(NodeWriter& out) {
   const bool subtracts = reduction_of(out) == "sub";  // This layer alone lacks that reduction.
-  return out.as_layer({"ScatterElementsUpdate", 12, {{"reduction", subtracts ? "sum" : reduction_of(out)}, {"use_init_val", "true"}}},
-                      {out.input(0), out.index_input(1), subtracts ? -out.input(2) : out.input(2), out.b.i64(out.attrs.integer("axis", 0))});
+  return out.as_layer(
+      {"ScatterElementsUpdate", 12, {{"reduction", subtracts ? "sum" : reduction_of(out)}, {"use_init_val", "true"}}},
+      {out.input(0), out.index_input(1), subtracts ? -out.input(2) : out.input(2),
+       out.b.i64(out.attrs.integer("axis", 0))});
 }
 
 Values export_scatter_nd(NodeWriter& out) {
-  return out.as_layer({"ScatterNDUpdate", 15, {{"reduction", reduction_of(out)}}}, {out.input(0), out.index_input(1), out.input(2)});
+  return out.as_layer({"ScatterNDUpdate", 15, {{"reduction", reduction_of(out)}}},
+                      {out.input(0), out.index_input(1), out.input(2)});
 }
 
 Values export_sparse_to_dense(NodeWriter& out) {
@@ -115,15 +125,20 @@ Values export_top_k(NodeWriter& out) {
 Values export_unique(NodeWriter& out) {
   Values inputs = {out.input(0)};
   if (out.attrs.has("axis")) inputs.push_back(out.b.i64(out.attrs.integer("axis")));
-  const Attributes data = {{"sorted", boolean_text(out.attrs.flag("sorted"))}, {"index_element_type", DType::i64}, {"count_element_type", DType::i64}};
+  const Attributes data = {{"sorted", boolean_text(out.attrs.flag("sorted"))},
+                           {"index_element_type", DType::i64},
+                           {"count_element_type", DType::i64}};
   return out.as_layer({"Unique", 10, data}, inputs);
 }
 
 Values export_suppression(NodeWriter& out) {
-  const Attributes data = {{"box_encoding", out.attrs.flag("centered") ? "center" : "corner"}, {"sort_result_descending", "false"}, {"output_type", DType::i64}};
+  const Attributes data = {{"box_encoding", out.attrs.flag("centered") ? "center" : "corner"},
+                           {"sort_result_descending", "false"},
+                           {"output_type", DType::i64}};
   // OpenVINO also drops a box whose overlap equals the threshold.
   const Expr least_overlap = out.input(3).reshape({}).cast(DType::f32) * (1 + FLT_EPSILON) + FLT_MIN;
-  const Values inputs = {out.input(0), out.input(1), out.index_input(2).reshape({}), least_overlap, out.input(4).reshape({})};
+  const Values inputs = {out.input(0), out.input(1), out.index_input(2).reshape({}), least_overlap,
+                         out.input(4).reshape({})};
   const std::vector<Type> outputs = {out.type(), {out.input(1)->dtype(), out.type().shape}, {DType::i64, Dims{1}}};
   return {out.net.add_layer({"NonMaxSuppression", 9, data}, inputs, outputs)[0]};
 }
@@ -132,25 +147,40 @@ Values export_suppression(NodeWriter& out) {
 
 Exporters array_exporters() {
   return {
-      {&op::kBroadcast, [](NodeWriter& out) { return out.as_layer({"Broadcast", 3, {{"mode", "bidirectional"}}}, {out.input(0), out.vector_input(1)}); }},
-      {&op::kConcat, [](NodeWriter& out) { return out.as_layer({"Concat", 1, out.attrs}); }},
+      {&op::kBroadcast,
+       [](NodeWriter& out) {
+         return out.as_layer({"Broadcast", 3, {{"mode", "bidirectional"}}}, {out.input(0), out.vector_input(1)});
+       }},
+      {&op::kConcat,
+       [](NodeWriter& out) {
+         return out.as_layer({"Concat", 1, out.attrs});
+       }},
       {&op::kGather, export_gather},
       {&op::kGatherElements, export_gather_elements},
       {&op::kGatherND, export_gather_nd},
       {&op::kIdentity, [](NodeWriter& out) { return out.node.inputs(); }},
       {&op::kNonMaxSuppression, export_suppression},
-      {&op::kNonZero, [](NodeWriter& out) { return out.as_layer({"NonZero", 3, {{"output_type", DType::i64}}}); }},
+      {&op::kNonZero,
+       [](NodeWriter& out) {
+         return out.as_layer({"NonZero", 3, {{"output_type", DType::i64}}});
+       }},
       {&op::kPad, export_pad},
       {&op::kRange, export_range},
       {&op::kReshape, export_reshape},
       {&op::kScatterElements, export_scatter_elements},
       {&op::kScatterNDUpdate, export_scatter_nd},
-      {&op::kShapeOf, [](NodeWriter& out) { return out.as_layer({"ShapeOf", 3, {{"output_type", out.type().dtype}}}); }},
+      {&op::kShapeOf,
+       [](NodeWriter& out) {
+         return out.as_layer({"ShapeOf", 3, {{"output_type", out.type().dtype}}});
+       }},
       {&op::kSlice, export_slice},
       {&op::kSparseToDense, export_sparse_to_dense},
       {&op::kSplit, export_split},
       {&op::kSqueeze, [](NodeWriter& out) { return change_rank(out, "Squeeze"); }},
-      {&op::kTile, [](NodeWriter& out) { return out.as_layer({"Tile"}, {out.input(0), out.vector_input(1)}); }},
+      {&op::kTile,
+       [](NodeWriter& out) {
+         return out.as_layer({"Tile"}, {out.input(0), out.vector_input(1)});
+       }},
       {&op::kTopK, export_top_k},
       {&op::kTranspose, export_transpose},
       {&op::kUnique, export_unique},

@@ -19,11 +19,13 @@ Value* trip_count_of(Expr count) {
   return count->fact.element().is_non_negative() ? count : count.apply(op::kMax, {0});
 }
 
-// OpenVINO's CPU plugin gets two kinds of carried value wrong, and a Select that always picks the next value mends both.
-// It applies back edges one by one, so a value that is another's input must be a copy; and it forgets the initial
+// OpenVINO's CPU plugin gets two kinds of carried value wrong, and a Select that always picks the next value mends
+// both. It applies back edges one by one, so a value that is another's input must be a copy; and it forgets the initial
 // value, which is the result of no trips, if the body does not read it.
-Value* next_carried(Expr iteration, Value* previous, Value* next) {
-  const bool needs_copy = next->is_input() && next != previous;
+Value* next_carried(Expr iteration, Value* previous, Value* next, int carried_count) {
+  const Value* storage = next;
+  while (storage->producer() && storage->producer()->op().has(Trait::view)) storage = storage->producer()->input(0);
+  const bool needs_copy = storage->is_input() && storage != previous && storage->position() <= carried_count;
   const bool needs_read = previous->uses().empty() && provably_equal(previous->shape(), next->shape());
   if (!needs_copy && !needs_read) return next;
   return iteration.like(next).where(iteration >= 0, needs_read ? previous : next);
@@ -41,7 +43,8 @@ Values export_loop(NodeWriter& out) {
   const std::vector<Node*> nodes = graph.nodes();
   const Values inputs = graph.inputs();
   NetWriter body(graph, layer.append_child("body"), out.net.weights);
-  map_port(map, "input", kNotConnected, body.add_parameter(inputs[0], "iteration")).append_attribute("purpose") = "current_iteration";
+  map_port(map, "input", kNotConnected, body.add_parameter(inputs[0], "iteration")).append_attribute("purpose") =
+      "current_iteration";
   std::vector<int> parameters(inputs.size());
   for (int i = 1; i < std::ssize(inputs); ++i) {
     // OpenVINO fixes a sliced port's pieces apart from the trip count, so the body picks its own.
@@ -53,7 +56,8 @@ Values export_loop(NodeWriter& out) {
   }
   Values next_values;
   for (int i = 0; i < layout.carried; ++i) {
-    next_values.push_back(next_carried({body.b, inputs[0]}, inputs[layout.carried_input(i)], graph.outputs()[layout.carried_output(i)]));
+    next_values.push_back(next_carried({body.b, inputs[0]}, inputs[layout.carried_input(i)],
+                                       graph.outputs()[layout.carried_output(i)], layout.carried));
   }
   body.write_nodes(nodes);
 
@@ -68,11 +72,13 @@ Values export_loop(NodeWriter& out) {
   for (int i = 0; i < layout.scans; ++i) {
     const int result = body.add_result(body.b.unsqueeze(graph.outputs()[layout.scan_output(i)], {0}), {});
     pugi::xml_node entry = map_port(map, "output", first_port + layout.carried + i, result);
-    for (const auto& [name, value] : {std::pair("axis", 0), {"start", 0}, {"end", -1}, {"stride", 1}, {"part_size", 1}}) {
+    for (const auto& [name, value] :
+         {std::pair("axis", 0), {"start", 0}, {"end", -1}, {"stride", 1}, {"part_size", 1}}) {
       entry.append_attribute(name) = value;
     }
   }
-  map_port(map, "output", kNotConnected, body.add_result(graph.outputs()[0], "condition")).append_attribute("purpose") = "execution_condition";
+  map_port(map, "output", kNotConnected, body.add_result(graph.outputs()[0], "condition")).append_attribute("purpose") =
+      "execution_condition";
   return results;
 }
 

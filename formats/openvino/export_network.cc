@@ -13,7 +13,8 @@ namespace {
 using composite::join_dims;
 
 Values export_matmul(NodeWriter& out) {
-  const Attributes data = {{"transpose_a", boolean_text(out.attrs.flag("transpose_a"))}, {"transpose_b", boolean_text(out.attrs.flag("transpose_b"))}};
+  const Attributes data = {{"transpose_a", boolean_text(out.attrs.flag("transpose_a"))},
+                           {"transpose_b", boolean_text(out.attrs.flag("transpose_b"))}};
   const Expr product = out.net.add_layer({"MatMul", 1, data}, {out.input(0), out.input(1)}, out.type());
   return {out.has_input(2) ? product + out.input(2) : product};
 }
@@ -33,8 +34,9 @@ Expr convolve(NodeWriter& out, const std::string& type, const Attributes& data, 
   const Expr weights = out.input(1);
   if (groups == 1) return out.net.add_layer({type, 1, data}, {out.input(0), weights}, result);
   Value* shape = join_dims(out.b, {groups, weights.dim(0) / groups, weights.shape().slice(0, 1, INT64_MAX)});
-  Value* grouped = weights->known() && shape->known() ? out.b.constant(weights->known()->reshaped(shape->known()->to_vector<int64_t>()))
-                                    : weights.reshape_to(shape);
+  Value* grouped = weights->known() && shape->known()
+                       ? out.b.constant(weights->known()->reshaped(shape->known()->to_vector<int64_t>()))
+                       : weights.reshape_to(shape);
   return out.net.add_layer({"Group" + type, 1, data}, {out.input(0), grouped}, result);
 }
 
@@ -52,8 +54,10 @@ Values export_conv_transpose(NodeWriter& out) {
   Dims input, kernel = axes_between(out.input(1)->shape().static_dims(), 2, rank);
   for (int axis = 2; axis < rank; ++axis) {
     const Dim length = out.input(0)->shape()[axis];
-    if (!length.is_known() && out.attrs.has("output_size")) fail("OpenVINO IR needs a fixed input size for this output size");
-    input.push_back(length.is_known() ? length.value() : 1 << 10);  // Without an output size, any length gives the same pads.
+    if (!length.is_known() && out.attrs.has("output_size"))
+      fail("OpenVINO IR needs a fixed input size for this output size");
+    input.push_back(length.is_known() ? length.value()
+                                      : 1 << 10);  // Without an output size, any length gives the same pads.
   }
   Dims begins, ends, extra;
   for (const WindowAxis& axis : resolve_window(out.attrs, input, kernel, WindowKind::transposed)) {
@@ -69,7 +73,9 @@ Values export_conv_transpose(NodeWriter& out) {
 
 Attributes pool_data(const Attributes& attrs) {
   const Dims& kernel = attrs.integers("kernel");
-  return window_data(attrs, kernel.size()).set({"kernel", kernel}).set({"rounding_type", attrs.flag("ceil_mode") ? "ceil_torch" : "floor"});
+  return window_data(attrs, kernel.size())
+      .set({"kernel", kernel})
+      .set({"rounding_type", attrs.flag("ceil_mode") ? "ceil_torch" : "floor"});
 }
 
 Values export_max_pool(NodeWriter& out) {
@@ -86,10 +92,12 @@ Values pool_with_explicit_zeros(NodeWriter& out, const Dims& pads) {
   const size_t rank = pads.size() / 2;
   const Expr before = x.like(out.b.i64s(axes_between(pads, 0, rank)));
   const Expr strides = x.like(out.b.i64s(out.attrs.integers("strides", Dims(rank, 1))));
-  const Expr padded = x.apply(op::kPad, {join_dims(out.b, {0, 0, before, 0, 0, out.b.i64s(axes_between(pads, rank, 2 * rank))}), 0});
+  const Expr padded =
+      x.apply(op::kPad, {join_dims(out.b, {0, 0, before, 0, 0, out.b.i64s(axes_between(pads, rank, 2 * rank))}), 0});
   const Expr most_windows = (x.shape().slice(0, 2, INT64_MAX) + before + strides - 1) / strides;
   return {padded.apply(op::kAveragePool, {}, Attributes(out.attrs).erase("pads").erase("count_pads"))
-              .apply(op::kSlice, {out.b.i64s(Dims(rank, 0)), most_windows, out.b.i64s(composite::axis_range(2, 2 + rank)), out.b.i64s(Dims(rank, 1))})};
+              .apply(op::kSlice, {out.b.i64s(Dims(rank, 0)), most_windows,
+                                  out.b.i64s(composite::axis_range(2, 2 + rank)), out.b.i64s(Dims(rank, 1))})};
 }
 
 Values export_average_pool(NodeWriter& out) {
@@ -101,38 +109,43 @@ Values export_average_pool(NodeWriter& out) {
   return out.as_layer({"AvgPool", out.attrs.flag("ceil_mode") ? 14 : 1, data.erase("dilations")});
 }
 
-const char* filter_of(const Attributes& attrs) {
+// The filters that smooth as they shrink take their scales from the sizes.
+const char* filter_of(const Attributes& attrs, bool by_scales) {
   const std::string_view mode = attrs.text("mode", "nearest"), coordinates = attrs.text("coordinates", "half_pixel");
-  if (coordinates == "tf_crop_and_resize" || coordinates == "half_pixel_symmetric" || attrs.text("aspect", "stretch") != "stretch") {
-    fail("OpenVINO IR cannot resize with {}", to_string(attrs));
-  }
-  if (mode == "nearest") return "nearest";
   const bool antialias = attrs.flag("antialias"), excludes = attrs.flag("exclude_outside");
-  if (!antialias && mode == "linear") return "linear_onnx";
-  if (!antialias && !excludes) return "cubic";
-  if (!antialias || !excludes || coordinates != "half_pixel") fail("OpenVINO IR cannot resize with {}", to_string(attrs));
-  return mode == "linear" ? "bilinear_pillow" : "bicubic_pillow";
+  if (coordinates != "tf_crop_and_resize" && coordinates != "half_pixel_symmetric" &&
+      attrs.text("aspect", "stretch") == "stretch") {
+    if (mode == "nearest") return "nearest";
+    if (!antialias && mode == "linear") return "linear_onnx";
+    if (!antialias && !excludes) return "cubic";
+    if (antialias && excludes && coordinates == "half_pixel" && !by_scales)
+      return mode == "linear" ? "bilinear_pillow" : "bicubic_pillow";
+    if (antialias && excludes && mode == "linear") return "linear";
+  }
+  fail("OpenVINO IR cannot resize with {}", to_string(attrs));
 }
 
 Values export_resize(NodeWriter& out) {
   const Expr x = out.input(0), target = out.input(1);
   const bool by_scales = is_float(target->dtype());
-  const Attributes data = {{"mode", filter_of(out.attrs)},
+  const Attributes data = {{"mode", filter_of(out.attrs, by_scales)},
                            {"shape_calculation_mode", by_scales ? "scales" : "sizes"},
                            {"coordinate_transformation_mode", std::string(out.attrs.text("coordinates", "half_pixel"))},
                            {"nearest_mode", std::string(out.attrs.text("rounding", "round_prefer_floor"))},
-                           {"antialias", "false"},
+                           {"antialias", boolean_text(out.attrs.flag("antialias"))},
                            {"pads_begin", Dims{0}},
                            {"pads_end", Dims{0}},
                            {"cube_coeff", out.attrs.real("cubic_a", -0.75)}};
   const Dims axes = distinct_axes(out.attrs.integers("axes", composite::axis_range(0, x->rank())), x->rank());
-  return out.as_layer({"Interpolate", 11, data}, {x, target.cast(by_scales ? DType::f32 : DType::i64), out.b.i64s(axes)});
+  return out.as_layer({"Interpolate", 11, data},
+                      {x, target.cast(by_scales ? DType::f32 : DType::i64), out.b.i64s(axes)});
 }
 
 Values export_grid_sample(NodeWriter& out) {
   if (out.input(0)->rank() != 4) fail("OpenVINO IR samples grids of two axes only");
   const std::string mode(out.attrs.text("mode", "linear"));
-  return out.as_layer({"GridSample", 9,
+  return out.as_layer({"GridSample",
+                       9,
                        {{"mode", mode == "nearest" ? mode : "bi" + mode},
                         {"padding_mode", std::string(out.attrs.text("padding", "zeros"))},
                         {"align_corners", boolean_text(out.attrs.flag("align_corners"))}}});
@@ -140,7 +153,8 @@ Values export_grid_sample(NodeWriter& out) {
 
 Values export_roi_align(NodeWriter& out) {
   if (out.attrs.text("mode", "avg") != "avg") fail("OpenVINO IR takes the maximum of a region in another way");
-  return out.as_layer({"ROIAlign", 9,
+  return out.as_layer({"ROIAlign",
+                       9,
                        {{"pooled_h", out.attrs.integer("height")},
                         {"pooled_w", out.attrs.integer("width")},
                         {"sampling_ratio", out.attrs.integer("sampling_ratio", 0)},
@@ -157,7 +171,8 @@ Attributes sequence_data(const NodeWriter& out, std::string_view cell) {
   const char* usual = cell == "lstm" ? "sigmoid,tanh,tanh" : cell == "gru" ? "sigmoid,tanh" : "tanh";
   const std::string activations = lower_case(out.attrs.text("activations", usual));
   for (const std::string_view name : split_list(activations)) {
-    if (name != "sigmoid" && name != "tanh" && name != "relu") fail("OpenVINO IR's recurrent layers lack the activation {}", name);
+    if (name != "sigmoid" && name != "tanh" && name != "relu")
+      fail("OpenVINO IR's recurrent layers lack the activation {}", name);
   }
   Attributes data = {{"hidden_size", width.value()},
                      {"direction", out.attrs.flag("reverse") ? "reverse" : "forward"},
@@ -184,14 +199,19 @@ Values export_recurrent(NodeWriter& out) {
   inputs.push_back(out.index_input(4));
   for (Expr gates : {out.input(1), out.input(2), joined_bias(out.input(3), out.attrs.flag("linear_before_reset"))}) {
     // From the order i o f c to f i c o.
-    if (cell == "lstm") gates = gates.reshape({4, -1}).apply(op::kGather, {out.b.i64s({2, 0, 3, 1})}).reshape_to(gates.shape());
+    if (cell == "lstm")
+      gates = gates.reshape({4, -1}).apply(op::kGather, {out.b.i64s({2, 0, 3, 1})}).reshape_to(gates.shape());
     inputs.push_back(gates.unsqueeze({0}));
   }
 
   const Shape& steps = out.type().shape;
   std::vector<Type> types(1 + states, {out.type().dtype, Shape::of({steps[1], 1, steps[2]})});
   types[0].shape = Shape::of({steps[1], 1, steps[0], steps[2]});
-  Values results = out.net.add_layer({cell == "lstm" ? "LSTMSequence" : cell == "gru" ? "GRUSequence" : "RNNSequence", 5, data}, inputs, types);
+  Values results = out.net.add_layer({cell == "lstm"  ? "LSTMSequence"
+                                      : cell == "gru" ? "GRUSequence"
+                                                      : "RNNSequence",
+                                      5, data},
+                                     inputs, types);
   for (Value*& result : results) result = out.b.squeeze(result, {1});
   results[0] = out.b.transpose(results[0], {1, 0, 2});
   return results;

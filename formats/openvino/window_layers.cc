@@ -72,8 +72,9 @@ Values convolve_backwards(LayerReader& in, bool is_grouped) {
   return {whole.apply(op::kPad, {join_dims(in.b, {0, 0, -before, 0, 0, after}), 0})};
 }
 
-// Rounding up is rounding down with more padding at the end. The core's `ceil_mode` serves where that makes no difference:
-// OpenVINO keeps a last window that starts in the padding unless told "ceil_torch", and counts the added padding too.
+// Rounding up is rounding down with more padding at the end. The core's `ceil_mode` serves where that makes no
+// difference: OpenVINO keeps a last window that starts in the padding unless told "ceil_torch", and counts the added
+// padding too.
 Attributes pool_of(LayerReader& in, bool counts_pads) {
   Attributes attrs = window_of(in);
   const Dims kernel = in.integers("kernel");
@@ -100,7 +101,8 @@ Values import_max_pool(LayerReader& in) {
   if (!in.is_output_used(1)) return {x.apply(op::kMaxPool, {}, attrs), nullptr};
   const Node* pool = in.b.add_node(op::kMaxPool, {x}, attrs.set({"with_indices", true}));
   Expr indices = in.expr(pool->output(1));
-  if (axis != 0) indices = indices.apply(op::kMod, {composite::count_of(in.b, x, normalize_axis(axis, x->rank()), x->rank())});
+  if (axis != 0)
+    indices = indices.apply(op::kMod, {composite::count_of(in.b, x, normalize_axis(axis, x->rank()), x->rank())});
   return {pool->output(0), indices.cast(index_type)};
 }
 
@@ -165,23 +167,30 @@ Values import_interpolate(LayerReader& in) {
   const bool is_first_version = in.layer.opset < 4, has_both_targets = !is_first_version && in.layer.opset < 11;
   const bool by_scales = in.choice("shape_calculation_mode", {"sizes", "scales"}) == "scales";
   const int axes_input = has_both_targets ? 3 : 2;
-  const Dims axes = is_first_version          ? in.integers("axes")
+  const Dims axes = is_first_version           ? in.integers("axes")
                     : in.has_input(axes_input) ? in.constant_ints(axes_input)
                                                : axis_range(0, x->rank());
   if (has_both_targets) in.input(by_scales ? 1 : 2);  // The mode says which of the two counts.
-  const Expr target = by_scales ? in.input(has_both_targets ? 2 : 1) : in.input(1).cast(DType::i64);
+  Expr target = by_scales ? in.input(has_both_targets ? 2 : 1) : in.input(1).cast(DType::i64);
 
-  const std::string mode = in.choice("mode", {"nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"});
+  const std::string mode =
+      in.choice("mode", {"nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"});
   const bool is_pillow = mode.ends_with("pillow"), antialias = (in.flag("antialias") && mode == "linear") || is_pillow;
   std::string coordinates = in.text("coordinate_transformation_mode", "half_pixel");
   if (is_pillow) coordinates = "half_pixel";
+  if (is_pillow && by_scales) target = (target * in.b.cast(in.b.dims_of(x, axes), target->dtype())).cast(DType::i64);
   if (is_first_version) coordinates = in.flag("align_corners", true) ? "align_corners" : "asymmetric";
   std::string rounding = in.text("nearest_mode", is_first_version ? "simple" : "round_prefer_floor");
   if (rounding == "simple") rounding = mode == "nearest" ? simple_rounding(x, target, axes) : "floor";
   const char* filter = mode == "nearest" ? "nearest" : mode.find("cubic") == mode.npos ? "linear" : "cubic";
   return {x.apply(op::kResize, {target},
-                  {{"mode", filter}, {"coordinates", coordinates}, {"rounding", rounding}, {"axes", axes},
-                   {"cubic_a", in.real("cube_coeff", -0.75)}, {"antialias", antialias}, {"exclude_outside", antialias}})};
+                  {{"mode", filter},
+                   {"coordinates", coordinates},
+                   {"rounding", rounding},
+                   {"axes", axes},
+                   {"cubic_a", in.real("cube_coeff", -0.75)},
+                   {"antialias", antialias},
+                   {"exclude_outside", antialias}})};
 }
 
 Values import_grid_sample(LayerReader& in) {

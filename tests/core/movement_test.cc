@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "tests/core/every_target.h"
 #include "tests/core/op_test.h"
 
 namespace assay {
@@ -191,7 +192,7 @@ TEST_F(Movement, Transpose) {
       for (size_t i = 0; i < index.size(); ++i) source[permutation[i]] = index[i];
       return at(x, source);
     });
-    ASSERT_TRUE(is_identical(run(op::kTranspose, {x}, {{"perm", permutation}}), want));
+    for_every_target([&] { ASSERT_TRUE(is_identical(run(op::kTranspose, {x}, {{"perm", permutation}}), want)); });
   }
 }
 

@@ -120,7 +120,11 @@ REDUCTIONS = [
     *(layer(kind, 8, x(2, 3, 4), axis=1) for kind in ["Softmax", "LogSoftmax"]),
     *(
         layer("MVN", 6, x(2, 3, 4), axes, eps=0.1, normalize_variance=divides, eps_mode=mode)
-        for axes, divides, mode in [([-1], True, "inside_sqrt"), ([1, 2], True, "outside_sqrt"), ([2], False, "inside_sqrt")]
+        for axes, divides, mode in [
+            ([-1], True, "inside_sqrt"),
+            ([1, 2], True, "outside_sqrt"),
+            ([2], False, "inside_sqrt"),
+        ]
     ),
     *(layer("NormalizeL2", 1, x(2, 3, 4), [1], eps=2.0, eps_mode=mode) for mode in ["add", "max"]),
     layer("MVN", 2, x(2, 3, 4, 2), eps=0.1, normalize_variance=True, across_channels=True),
@@ -159,8 +163,17 @@ MOVEMENT = [
     layer("Slice", 8, x(5, 6), [4, 1], [-9, 5], [-2, 1]),
     layer("SliceScatter", 15, x(4, 6), x(4, 2), [1], [5], [2], [1]),
     layer(
-        "StridedSlice", 1, x(3, 4, 5), [1, 0, 0, 3], [2, 0, 0, 0], [1, 1, 1, -1],
-        begin_mask=[0, 0, 0, 0], end_mask=[0, 0, 0, 1], shrink_axis_mask=[1, 0, 0, 0], new_axis_mask=[0, 1, 0, 0], ellipsis_mask=[0, 0, 1, 0],
+        "StridedSlice",
+        1,
+        x(3, 4, 5),
+        [1, 0, 0, 3],
+        [2, 0, 0, 0],
+        [1, 1, 1, -1],
+        begin_mask=[0, 0, 0, 0],
+        end_mask=[0, 0, 0, 1],
+        shrink_axis_mask=[1, 0, 0, 0],
+        new_axis_mask=[0, 1, 0, 0],
+        ellipsis_mask=[0, 0, 1, 0],
     ),
     layer("Tile", 1, x(2, 3), [2, 1, 2]),
     layer("Tile", 1, x(2, 3), [2]),
@@ -189,7 +202,17 @@ INDICES = [
     *(layer("Bucketize", 3, ints(20), [-3, 0, 4], with_right_bound=r, output_type="i32") for r in [True, False]),
     *(layer("SearchSorted", 15, fed([[-3, 0, 4]] * 2, np.int32), ints(2, 20), right_mode=r) for r in [True, False]),
     *(
-        layer("NonMaxSuppression", opset, BOXES, x(2, 2, 9, low=0), 4, 0.4, 0.3, box_encoding=form, sort_result_descending=sort)
+        layer(
+            "NonMaxSuppression",
+            opset,
+            BOXES,
+            x(2, 2, 9, low=0),
+            4,
+            0.4,
+            0.3,
+            box_encoding=form,
+            sort_result_descending=sort,
+        )
         for opset, form, sort in [(9, "corner", True), (9, "center", False), (4, "corner", True)]
     ),
     layer("NonMaxSuppression", 9, fed([[[0, 0, 1, 1], [0, 0, 1, 0.5]]]), fed([[[0.9, 0.8]]]), 5, 0.5, 0.1),
@@ -225,20 +248,61 @@ WINDOWS = [
         for excludes in [True, False]
     ),
     *(
-        layer("Interpolate", 11, x(1, 2, 5, 6), [8, 4], [2, 3], **NO_PADS, mode=mode, shape_calculation_mode="sizes", coordinate_transformation_mode=coordinates, nearest_mode="round_prefer_ceil")
+        layer(
+            "Interpolate",
+            11,
+            x(1, 2, 5, 6),
+            [8, 4],
+            [2, 3],
+            **NO_PADS,
+            mode=mode,
+            shape_calculation_mode="sizes",
+            coordinate_transformation_mode=coordinates,
+            nearest_mode="round_prefer_ceil",
+        )
         for mode in ["nearest", "linear", "linear_onnx", "cubic"]
         for coordinates in ["half_pixel", "asymmetric", "align_corners"]
     ),
     *(
-        layer("Interpolate", 11, x(1, 2, 9, 6), [0.4, 1.5], [2, 3], **NO_PADS, mode=mode, shape_calculation_mode="scales", antialias=True)
+        layer(
+            "Interpolate",
+            11,
+            x(1, 2, 9, 6),
+            [0.4, 1.5],
+            [2, 3],
+            **NO_PADS,
+            mode=mode,
+            shape_calculation_mode="scales",
+            antialias=True,
+        )
         for mode in ["linear", "bilinear_pillow", "bicubic_pillow"]
     ),
     *(
-        layer("GridSample", 9, x(1, 2, 4, 5), x(1, 3, 3, 2), mode=mode, padding_mode=padding, align_corners=mode == "nearest")
+        layer(
+            "GridSample",
+            9,
+            x(1, 2, 4, 5),
+            x(1, 3, 3, 2),
+            mode=mode,
+            padding_mode=padding,
+            align_corners=mode == "nearest",
+        )
         for mode, padding in [("bilinear", "zeros"), ("bicubic", "border"), ("nearest", "reflection")]
     ),
     *(
-        layer("ROIAlign", 9, x(2, 2, 8, 8), [[1.0, 2, 9, 12]], [1], pooled_h=2, pooled_w=3, sampling_ratio=2, spatial_scale=0.5, mode="avg", aligned_mode=mode)
+        layer(
+            "ROIAlign",
+            9,
+            x(2, 2, 8, 8),
+            [[1.0, 2, 9, 12]],
+            [1],
+            pooled_h=2,
+            pooled_w=3,
+            sampling_ratio=2,
+            spatial_scale=0.5,
+            mode="avg",
+            aligned_mode=mode,
+        )
         for mode in ["asymmetric", "half_pixel_for_nn", "half_pixel"]
     ),
     layer("AdaptiveAvgPool", 8, x(1, 2, 7, 5), [3, 1]),
@@ -247,8 +311,30 @@ WINDOWS = [
     layer("GroupConvolutionBackpropData", 1, x(1, 4, 4, 5), weights(2, 2, 3, 3, 2), **WINDOW, output_padding=[1, 0]),
     layer("MaxPool", 1, x(1, 2, 7), kernel=[2], strides=[3], pads_begin=[0], pads_end=[0], rounding_type="ceil"),
     layer("MaxPool", 1, x(1, 2, 6, 7), **POOL | {"auto_pad": "same_lower"}),
-    layer("Interpolate", 4, x(1, 1, 9, 7), [4, 3], [0.5, 0.5], [2, 3], **NO_PADS, mode="nearest", nearest_mode="simple", shape_calculation_mode="scales"),
-    layer("Interpolate", 4, x(1, 1, 3, 4), [7, 9], [1.0, 1.0], [2, 3], pads_begin=[0, 0, 1, 0], pads_end=[0, 0, 0, 2], mode="linear_onnx", shape_calculation_mode="sizes"),
+    layer(
+        "Interpolate",
+        4,
+        x(1, 1, 9, 7),
+        [4, 3],
+        [0.5, 0.5],
+        [2, 3],
+        **NO_PADS,
+        mode="nearest",
+        nearest_mode="simple",
+        shape_calculation_mode="scales",
+    ),
+    layer(
+        "Interpolate",
+        4,
+        x(1, 1, 3, 4),
+        [7, 9],
+        [1.0, 1.0],
+        [2, 3],
+        pads_begin=[0, 0, 1, 0],
+        pads_end=[0, 0, 0, 2],
+        mode="linear_onnx",
+        shape_calculation_mode="sizes",
+    ),
     layer("Interpolate", 1, x(1, 1, 3, 4), [7, 9], **NO_PADS, axes=[2, 3], mode="linear", align_corners=False),
 ]
 
@@ -266,7 +352,10 @@ def recurrent(cell, gates, direction=None, **attributes):
 
 
 RECURRENT = [
-    *(recurrent("LSTM", 4, direction, activations=["sigmoid", "tanh", "tanh"]) for direction in [None, "forward", "bidirectional"]),
+    *(
+        recurrent("LSTM", 4, direction, activations=["sigmoid", "tanh", "tanh"])
+        for direction in [None, "forward", "bidirectional"]
+    ),
     *(
         recurrent("GRU", 3, direction, activations=["sigmoid", "tanh"], linear_before_reset=linear)
         for direction in [None, "reverse"]
