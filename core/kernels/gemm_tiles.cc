@@ -18,7 +18,6 @@ namespace {
 
 // The sums of a tile, one row of the panel and one element of A must fit in the 32 or 16 vector registers.
 // Eight independent sums are enough to hide the latency of two FMA units.
-constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
 constexpr int tile_rows(int vectors) {
   if (HWY_TARGET == HWY_SCALAR) return 4;

@@ -22,6 +22,7 @@ using Vector = hn::Vec<Tag<T>>;
 template <class T>
 inline constexpr int kLanes = hn::MaxLanes(Tag<T>());
 
+inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 inline constexpr bool kIsX86Vector = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
 /// The other lanes are zero, and their memory is not touched.

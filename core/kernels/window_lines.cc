@@ -94,53 +94,80 @@ struct Maximum {
   Vector<T> finish(Vector<T> best, Spot) const { return best; }
 };
 
-constexpr int kTilePixels = 8;
+constexpr int kStripPixels = 7;
+
+/// Keeps GCC from loading a vector again for each of its uses.
+template <class V>
+HWY_INLINE V in_register(V vector) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(vector.raw));
+#endif
+  return vector;
+}
 
 /// Adds one input line's share to the sums of neighbouring positions, loading each input once for all the taps that
-/// meet it. Only the columns that have a bit in `real_columns` exist.
-template <int kKernel, int kStride, class T>
-HWY_INLINE void add_filtered(const T* x, const T* filters, int64_t step, uint32_t real_columns,
-                             Vector<T> (&sums)[kTilePixels]) {
-  const Tag<T> d;
-  Vector<T> weights[kKernel];
-  HWY_UNROLL(8) for (int tap = 0; tap < kKernel; ++tap, filters += step) weights[tap] = hn::LoadU(d, filters);
-  HWY_UNROLL(32) for (int column = 0; column < (kTilePixels - 1) * kStride + kKernel; ++column, x += step) {
-    if (HWY_UNLIKELY((real_columns >> column & 1) == 0)) continue;
-    const Vector<T> input = hn::LoadU(d, x);
-    HWY_UNROLL(8) for (int pixel = 0; pixel < kTilePixels; ++pixel) {
+/// meet it. Columns outside `real` are padding; they lie within half a kernel of either end.
+template <int kKernel, int kStride, int kVectors, class T>
+HWY_INLINE void add_filtered(const T* x, const T* filters, int64_t step, WindowAxis::Taps real,
+                             Vector<T> (&sums)[kStripPixels][kVectors]) {
+  const auto load = [](const T* from, Vector<T>(&to)[kVectors]) HWY_ATTR {
+    HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) to[v] = in_register(hn::LoadU(Tag<T>(), from + v * kLanes<T>));
+  };
+  constexpr int kColumns = (kStripPixels - 1) * kStride + kKernel;
+  Vector<T> weights[kKernel][kVectors], input[kVectors];
+  HWY_UNROLL(8) for (int tap = 0; tap < kKernel; ++tap, filters += step) load(filters, weights[tap]);
+  HWY_UNROLL(32) for (int column = 0; column < kColumns; ++column, x += step) {
+    if (HWY_UNLIKELY(column < kKernel / 2 && column < real.begin)) continue;
+    if (HWY_UNLIKELY(column >= kColumns - kKernel / 2 && column >= real.end)) break;
+    load(x, input);
+    HWY_UNROLL(8) for (int pixel = 0; pixel < kStripPixels; ++pixel) {
       const int tap = column - pixel * kStride;
-      if (tap >= 0 && tap < kKernel) sums[pixel] = hn::MulAdd(input, weights[tap], sums[pixel]);
+      if (tap < 0 || tap >= kKernel) continue;
+      HWY_UNROLL(2)
+      for (int v = 0; v < kVectors; ++v) sums[pixel][v] = hn::MulAdd(input[v], weights[tap][v], sums[pixel][v]);
     }
   }
 }
 
-/// Goes down the lines in strips of a few positions and one vector of channels, so that the inputs which successive
-/// lines share stay in the first-level cache. Needs a whole vector of channels: the last one overlaps the one before.
-template <class T, int kKernel, int kStride>
-void filter_strips(const WindowLines<T> lines, const T* filters, const Epilogue<T>& epilogue) {
+/// Goes down all the lines at a few positions and channels, so that the inputs which successive lines share stay in the
+/// first-level cache.
+template <class T, int kKernel, int kStride, int kVectors>
+HWY_NOINLINE void filter_strip(const WindowLines<T>& lines, int64_t position, int64_t channel, const T* filters,
+                               const Epilogue<T>& epilogue) {
   const Tag<T> d;
-  const WindowAxis axis = lines.axis;
-  const int64_t channels = lines.channels;
-  for (int64_t position = 0; position < axis.output; position += kTilePixels) {
-    const int64_t first = axis.source(position, 0), pixels = axis.output - position;
-    const auto columns_before = [&](int64_t bound) { return (1U << std::clamp<int64_t>(bound - first, 0, 31)) - 1; };
-    const uint32_t real_columns = columns_before(axis.input) & ~columns_before(0);
+  const int64_t channels = lines.channels, mask = lines.line_mask, line_size = lines.axis.input * channels;
+  const int64_t first = lines.axis.source(position, 0);
+  const WindowAxis::Taps real{-first, lines.axis.input - first};
+  const T* x = lines.x + first * channels + channel;
+  const Finisher<T> finish[2] = {{epilogue, channel, kLanes<T>},
+                                 {epilogue, channel + (kVectors - 1) * kLanes<T>, kLanes<T>}};
+  for (int64_t line = lines.begin; line < lines.end; ++line) {
+    Vector<T> sums[kStripPixels][kVectors];
+    HWY_UNROLL(8) for (auto& pixel : sums) HWY_UNROLL(2) for (auto& sum : pixel) sum = hn::Zero(d);
+    for (const LineSources::Source& source : lines.sources[line]) {
+      add_filtered<kKernel, kStride>(x + (source.line & mask) * line_size,
+                                     filters + source.first_tap * channels + channel, channels, real, sums);
+    }
+    T* y = lines.output(line) + position * channels + channel;
+    HWY_UNROLL(8) for (int pixel = 0; pixel < kStripPixels; ++pixel, y += channels) {
+      HWY_UNROLL(2) for (int v = 0; v < kVectors; ++v) hn::StoreU(finish[v](sums[pixel][v]), d, y + v * kLanes<T>);
+    }
+  }
+}
 
-    for (int64_t next = 0; next < channels; next += kLanes<T>) {
-      const int64_t channel = std::min(next, channels - kLanes<T>);
-      const Finisher<T> finish(epilogue, channel, kLanes<T>);
-      for (int64_t line = lines.begin; line < lines.end; ++line) {
-        Vector<T> sums[kTilePixels];
-        HWY_UNROLL(8) for (auto& sum : sums) sum = hn::Zero(d);
-        for (const LineSources::Source& source : lines.sources[line]) {
-          add_filtered<kKernel, kStride>(lines.input(source) + first * channels + channel,
-                                         filters + source.first_tap * channels + channel, channels, real_columns, sums);
-        }
-        T* y = lines.output(line) + position * channels + channel;
-        HWY_UNROLL(8) for (int pixel = 0; pixel < kTilePixels; ++pixel, y += channels) {
-          if (pixel < pixels) hn::StoreU(finish(sums[pixel]), d, y);
-        }
-      }
+/// Along both axes, the last strip overlaps the one before.
+template <class T, int kKernel, int kStride>
+void filter_strips(const WindowLines<T>& lines, const T* filters, const Epilogue<T>& epilogue) {
+  constexpr int kWide = kHas32Registers && sizeof(T) == 4 ? 2 : 1;
+  for (int64_t next = 0; next < lines.axis.output; next += kStripPixels) {
+    const int64_t position = std::min(next, lines.axis.output - kStripPixels);
+    int64_t channel = 0;
+    for (; channel + kWide * kLanes<T> <= lines.channels; channel += kWide * kLanes<T>) {
+      filter_strip<T, kKernel, kStride, kWide>(lines, position, channel, filters, epilogue);
+    }
+    for (; channel < lines.channels; channel += kLanes<T>) {
+      filter_strip<T, kKernel, kStride, 1>(lines, position, std::min(channel, lines.channels - kLanes<T>), filters,
+                                           epilogue);
     }
   }
 }
@@ -149,7 +176,8 @@ template <class T>
 void depthwise(const WindowLines<T>& lines, const T* filters, const Epilogue<T>& epilogue) {
   const WindowAxis& axis = lines.axis;
   if constexpr (kLanes<T> != 1) {
-    if (axis.dilation == 1 && lines.channels >= kLanes<T>) {
+    const bool has_strips = axis.output >= kStripPixels && lines.channels >= kLanes<T>;
+    if (has_strips && axis.dilation == 1 && std::max(axis.pad_begin, axis.pad_end) <= axis.kernel / 2) {
       if (axis.kernel == 3 && axis.stride == 1) return filter_strips<T, 3, 1>(lines, filters, epilogue);
       if (axis.kernel == 3 && axis.stride == 2) return filter_strips<T, 3, 2>(lines, filters, epilogue);
       if (axis.kernel == 5 && axis.stride == 1) return filter_strips<T, 5, 1>(lines, filters, epilogue);
