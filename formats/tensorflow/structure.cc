@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
-#include <tuple>
+#include <utility>
 
 #include "core/limits.h"
 
@@ -215,12 +215,11 @@ class Analysis {
     DisjointSets groups(nodes.size());
     std::unordered_map<int, int> first_of_frame;
     for (int i = 0; i < std::ssize(nodes); ++i) {
-      const int child = child_towards(scope, placements_[nodes[i]].scope);
-      if (child < 0) continue;
-      if (scopes_[child].kind == Scope::Kind::head) {
-        groups.unite(i, first_of_frame.emplace(child, i).first->second);
-        continue;
+      int inner = placements_[nodes[i]].scope, outermost = -1;
+      for (; inner != scope; outermost = std::exchange(inner, scopes_[inner].parent)) {
+        if (scopes_[inner].kind == Scope::Kind::head) groups.unite(i, first_of_frame.emplace(inner, i).first->second);
       }
+      if (outermost < 0 || scopes_[outermost].kind == Scope::Kind::head) continue;
       for (const int input : edges[i]) {
         const Placement& producer = placements_[nodes[input]];
         if (producer.scope != scope && producer.live != scope) groups.unite(i, input);
