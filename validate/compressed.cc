@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "core/ops/ops.h"
 #include "core/parallel.h"
 #include "passes/pipeline.h"
 #include "validate/arrangement.h"
@@ -35,7 +36,8 @@ Values compressed_constants(const Graph& graph) {
   Values constants;
   visit_graphs(graph, [&](const Graph& part) {
     for (Value* value : part.values()) {
-      if (value->is_compressed && value->is_constant() && value->known()->size() > 0) constants.push_back(value);
+      const bool is_widened = value->is_compressed && value->is_constant() && size_of(value->dtype()) > 2;
+      if (is_widened && value->known()->size() > 0) constants.push_back(value);
     }
   });
   return constants;
@@ -136,7 +138,37 @@ int64_t restore_constants(Graph& graph, const Originals& originals) {
   return restored;
 }
 
+bool was_narrow(const Tensor& tensor) {
+  constexpr int64_t kSampled = 64;
+  if (tensor.is_list() || !is_float(tensor.dtype()) || tensor.size() < 8) return false;
+  const Tensor start = tensor.reshaped({tensor.size()}).rows(0, std::min(tensor.size(), kSampled));
+  const auto survives = [&](DType narrow) { return identical(start.cast(narrow).cast(start.dtype()), start); };
+  return !is_surely_exact(start) && (survives(DType::f16) || survives(DType::bf16));
+}
+
 }  // namespace
+
+void widen_compressed(Graph& graph) {
+  for (Node* node : graph.nodes()) {
+    for (const auto& region : node->regions) widen_compressed(*region);
+    if (!node->is(op::kCast) || !node->input(0)->is_compressed || !node->input(0)->is_constant()) continue;
+    Value* wide = graph.add_constant(node->input(0)->known()->cast(node->output()->dtype()));
+    wide->is_compressed = true;
+    graph.replace(node->output(), wide);
+    graph.erase(*node);
+  }
+}
+
+bool shows_narrow_floats(const Graph& graph) {
+  bool found = false;
+  visit_graphs(graph, [&](const Graph& part) {
+    for (const Value* value : part.values()) {
+      found = found || value->dtype() == DType::f16 || value->dtype() == DType::bf16 ||
+              (value->is_constant() && was_narrow(*value->known()));
+    }
+  });
+  return found;
+}
 
 int64_t count_compressed(const Graph& graph) {
   const Values constants = compressed_constants(graph);

@@ -5,6 +5,9 @@
 /// Constants that a file stores in f16 and widens before use.
 namespace assay {
 
+/// Replaces the casts that widen them by wide constants with the same mark. The other functions see only those.
+void widen_compressed(Graph& graph);
+
 /// How many there are, in regions too, leaving out those that f16 surely holds exactly.
 int64_t count_compressed(const Graph& graph);
 
@@ -12,5 +15,8 @@ int64_t count_compressed(const Graph& graph);
 /// Elements that are not the source's, rounded, stay as they are, and so show as a fault. Returns how many constants
 /// were replaced.
 int64_t restore_compressed(Graph& graph, const Graph& source);
+
+/// Whether any value of the graph is a 16-bit float, or any sizeable constant could have been one.
+bool shows_narrow_floats(const Graph& graph);
 
 }  // namespace assay

@@ -88,6 +88,7 @@ struct Function {
   bool disturbs_input = false;  ///< It acts as the exact function would on a slightly different input.
   ErrorScale scale = ErrorScale::none;
   double low = -kInfinity, high = kInfinity;
+  double ulps = 1;  ///< More for those that exponentiate a difference of logarithms, or sum a long series.
 };
 
 constexpr Function kFunctions[] = {
@@ -97,6 +98,11 @@ constexpr Function kFunctions[] = {
     {&op::kTan, true},
     {&op::kLgamma, true, ErrorScale::one},
     {&op::kDigamma, true, ErrorScale::one},
+    {&op::kIgamma, true, ErrorScale::none, 0, 1, 16},
+    {&op::kIgammac, true, ErrorScale::none, 0, 1, 16},
+    {&op::kBetainc, true, ErrorScale::none, 0, 1, 16},
+    {.op = &op::kPolygamma, .ulps = 8},
+    {.op = &op::kZeta, .ulps = 8},
     {&op::kHardSwish, true},
     {&op::kBatchNorm, true},
     {&op::kSin, true, ErrorScale::none, -1, 1},
@@ -198,7 +204,9 @@ void DecidingRun::record_decision(const Node& node, std::span<const Tensor> outp
   if (!node.op().has(Trait::decides) || !is_float(node.input(0)->dtype())) return;
   if (is_float_cast(node) && !is_narrowing(node)) return;
   Tensor decided = outputs[node.outputs().size() > 1 ? 1 : 0];  // Of values and positions, the positions.
-  if (node.is(op::kMod) || node.is(op::kFloorMod)) return;      // Their results move with their inputs.
+  // The results of these move with their inputs, whatever they decide.
+  if (node.is(op::kMod) || node.is(op::kFloorMod) || (is_float(decided.dtype()) && !node.op().has(Trait::elementwise)))
+    return;
   if (is_float(decided.dtype())) decided = decided.cast(DType::f32);
   decisions_ = XXH3_64bits_withSeed(decided.bytes(), decided.byte_size(), decisions_) | 1;
 }
@@ -299,7 +307,10 @@ std::vector<Tensor> JitteredRun::run_function(const Node& node, std::vector<Tens
   std::vector<Tensor> outputs = evaluate_node(node, node.attrs, inputs);
   for (Tensor& output : outputs) {
     if (!holds_floats(output)) continue;
-    Disturbance how{.seed = seed, .relative = amplitude(dtype), .low = function.low, .high = function.high};
+    Disturbance how{.seed = seed,
+                    .relative = amplitude(dtype) + (function.ulps - 1) * epsilon,
+                    .low = function.low,
+                    .high = function.high};
     how.absolute = function.scale == ErrorScale::none ? 0 : epsilon / 2;
     // A saturated tanh is exactly 1 here, and need not be elsewhere.
     if (function.scale == ErrorScale::none && !node.is(op::kTanh)) how.spared_mask = kExactMask;

@@ -136,6 +136,8 @@ class FloatRuling {
                            : fmt::format("differs in places by up to {} times the rounding noise", rounded(ratios.max));
     if (basis_.is_source && Ratios(ours_, noise).within(limits_)) {
       text += "; the model agrees with its source, but the reference does not";
+    } else if (basis_.is_source && !basis_.has_narrow_floats) {
+      return text;  // Whatever its size, this model's error does not come from a narrower type.
     }
     return is_coarse_ || measurement_.has_ties() ? text : text + precision_hint();
   }

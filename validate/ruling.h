@@ -22,8 +22,9 @@ struct Ruling {
 
 /// What the noise was measured on.
 struct NoiseBasis {
-  bool is_source = false;    ///< Otherwise it is the model under test, which must not widen its own tolerance.
-  bool is_declared = false;  ///< It includes rounding to a 16-bit type that the file or the user declared.
+  bool is_source = false;          ///< Otherwise it is the model under test, which must not widen its own tolerance.
+  bool is_declared = false;        ///< It includes rounding to a 16-bit type that the file or the user declared.
+  bool has_narrow_floats = false;  ///< The model under test shows traces of a 16-bit type.
 };
 
 /// Both `got` and `want` must lie within noise of the truth. Before failing a near case, this refines the measurement.

@@ -98,6 +98,7 @@ class Hearing {
     // Only the model itself has its intermediates, and its compressed constants.
     basis_.is_source =
         trial.source && !declared_.of_compressed && trial.source_targets().size() == trial.targets.size();
+    basis_.has_narrow_floats = basis_.is_source && shows_narrow_floats(*trial.model.graph);
     basis_.is_declared = options.precision != DType::f32;
     std::vector<std::vector<std::string>> names;
     for (const Target& target : trial.targets) names.push_back({target.name, target.value});
@@ -233,6 +234,7 @@ void account_for_rounding(Trial& trial, const Options& options, ModelResult& res
   if (options.precision != DType::f32) {
     result.notes.push_back(fmt::format("rounding of operands and results to {} counts as noise", options.precision));
   }
+  widen_compressed(*trial.model.graph);
   if (const int64_t restored = trial.source ? restore_compressed(*trial.model.graph, *trial.source) : 0) {
     result.notes.push_back(fmt::format(
         "{} constants that the file stores in f16 were replaced by the source's wherever they are those, rounded",
