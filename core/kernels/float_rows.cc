@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "core/kernels/float_rows.cc"
 #include <hwy/foreach_target.h>
 
+#include "core/kernels/dispatch.h"
 #include "core/kernels/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -69,6 +70,8 @@ HWY_INLINE Vector<double> power_of_floats(Vector<double> x, Vector<double> y) {
 }
 
 HWY_NOINLINE Vector<float> general_power(Vector<float> x, Vector<float> y) {
+  // Highway's portable narrowing saturates where it should overflow.
+  if (!kIsX86Vector) return each_lane(x, y, [](double base, double exponent) { return std::pow(base, exponent); });
   const Tag<double> wide;
   const hn::Rebind<float, decltype(wide)> narrow;
   HWY_ALIGN float bases[kLanes<float>], exponents[kLanes<float>];
@@ -77,10 +80,7 @@ HWY_NOINLINE Vector<float> general_power(Vector<float> x, Vector<float> y) {
   for (int64_t i = 0; i < kLanes<float>; i += kLanes<double>) {
     const Vector<double> power = power_of_floats(hn::PromoteTo(wide, hn::Load(narrow, bases + i)),
                                                  hn::PromoteTo(wide, hn::Load(narrow, exponents + i)));
-    // Highway's portable DemoteTo saturates where a cast overflows to infinity.
-    const auto overflows = hn::Abs(power) >= splat<Vector<double>>(0x1.ffffffp127);
-    hn::Store(hn::DemoteTo(narrow, hn::IfThenElse(overflows, power * splat<Vector<double>>(kInfinity), power)), narrow,
-              bases + i);
+    hn::Store(hn::DemoteTo(narrow, power), narrow, bases + i);
   }
   return hn::Load(Tag<float>(), bases);
 }
@@ -214,9 +214,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace assay {
 
-HWY_EXPORT(find_row);
-
-RowKernel float_row(std::string_view name, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_row)(name, dtype); }
+RowKernel float_row(std::string_view name, DType dtype) { return ASSAY_DISPATCH(find_row)(name, dtype); }
 
 }  // namespace assay
 #endif

@@ -112,20 +112,25 @@ void RowProgram::merge_axes(const Dims& dims) {
 }
 
 void RowProgram::choose_access() {
-  if (!outer_.empty() && row_length_ < kShortRow && size_ > 4 * row_length_) rows_per_block_ = kBlock / row_length_;
   Dims dense = strides_of(outer_);
   for (int64_t& stride : dense) stride *= row_length_;
   dense.push_back(1);
-  for (const Operand& operand : operands_) {
-    const Dims& strides = operand.strides;
-    const bool same_rows = std::all_of(strides.begin(), strides.end() - 1, [](int64_t stride) { return stride == 0; });
-    if (rows_per_block_ == 1) {
-      access_.push_back(strides.back() == 0 ? Access::scalar : Access::in_place);
-    } else if (same_rows) {
+  for (const auto& [dtype, strides] : operands_) {
+    if (std::all_of(strides.begin(), strides.end() - 1, [](int64_t stride) { return stride == 0; })) {
       access_.push_back(strides.back() == 0 ? Access::scalar : Access::repeated);
     } else {
       access_.push_back(strides == dense ? Access::in_place : Access::gathered);
     }
+  }
+  const bool gathers = std::ranges::count(access_, Access::gathered) > 0;
+  const bool joins_rows =
+      row_length_ < kShortRow ? size_ > 4 * row_length_ : !gathers && row_length_ <= kBlock / 4 && size_ > 8 * kBlock;
+  if (joins_rows) {
+    rows_per_block_ = kBlock / row_length_;
+    return;
+  }
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    access_[i] = operands_[i].strides.back() == 0 ? Access::scalar : Access::in_place;
   }
 }
 

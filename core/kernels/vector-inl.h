@@ -74,15 +74,10 @@ HWY_INLINE V minimum(V a, V b) {
   return hn::IfThenElse(a == b, hn::Or(a, b), hn::IfThenElse(hn::Or(a < b, hn::IsNaN(a)), a, b));
 }
 
-/// These two keep a NaN in `x`, which Highway's Min and Max do not promise.
-template <class V>
-HWY_INLINE V at_least(V x, V low) {
-  return hn::IfThenElse(x < low, low, x);
-}
-
+/// A NaN in `x` passes through.
 template <class V>
 HWY_INLINE V at_most(V x, V high) {
-  return hn::IfThenElse(x > high, high, x);
+  return kIsX86Vector ? hn::Min(high, x) : hn::IfThenElse(x > high, high, x);
 }
 
 }  // namespace assay::HWY_NAMESPACE::simd

@@ -96,34 +96,48 @@ HWY_INLINE V scale(V x, V n) {
 #endif
 }
 
-/// exp(x) = 2^n * (1 + r + r^2 * curve), with |r| <= ln(2) / 2.
+/// exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2.
 template <class V>
 struct Exponential {
-  HWY_INLINE explicit Exponential(V x) {
-    n = hn::MulAdd(x, splat<V>(std::numbers::log2e), splat<V>(kRounder<V>)) - splat<V>(kRounder<V>);
-    r = hn::NegMulAdd(n, splat<V>(kLn2Low<V>), hn::NegMulAdd(n, splat<V>(kLn2High<V>), x));
-    if constexpr (kIsSingle<V>) {
-      curve = polynomial(r, 0.00139262248, 0.00836321246, 0.0416665561, 0.166665763, 0.5);
-    } else {
-      curve = polynomial(r, 2.510043897623718e-08, 2.762015799025116e-07, 2.7557268347499137e-06,
-                         2.4801521149665677e-05, 0.0001984126986312606, 0.0013888888917307917, 0.008333333333330048,
-                         0.04166666666662394, 0.16666666666666669, 0.5000000000000001);
-    }
+  HWY_INLINE explicit Exponential(V x)
+      : n(hn::MulAdd(x, splat<V>(std::numbers::log2e), splat<V>(kRounder<V>)) - splat<V>(kRounder<V>)),
+        r(hn::NegMulAdd(n, splat<V>(kLn2Low<V>), hn::NegMulAdd(n, splat<V>(kLn2High<V>), x))) {}
+
+  /// (exp(r) - 1 - r) / r^2.
+  HWY_INLINE V curve() const {
+    if constexpr (kIsSingle<V>) return polynomial(r, 0.00139262248, 0.00836321246, 0.0416665561, 0.166665763, 0.5);
+    return polynomial(r, 2.510043897623718e-08, 2.762015799025116e-07, 2.7557268347499137e-06, 2.4801521149665677e-05,
+                      0.0001984126986312606, 0.0013888888917307917, 0.008333333333330048, 0.04166666666662394,
+                      0.16666666666666669, 0.5000000000000001);
   }
-  HWY_INLINE V mantissa() const { return hn::MulAdd(hn::MulAdd(curve, r, splat<V>(1)), r, splat<V>(1)); }
+  HWY_INLINE V mantissa() const { return hn::MulAdd(hn::MulAdd(curve(), r, splat<V>(1)), r, splat<V>(1)); }
   HWY_INLINE V minus_one() const {
     const V power = power_of_two(n);
-    return hn::MulAdd(hn::MulAdd(r * r, curve, r), power, power - splat<V>(1));
+    return hn::MulAdd(hn::MulAdd(r * r, curve(), r), power, power - splat<V>(1));
   }
 
-  V n, r, curve;
+  /// exp(r) as a Pade quotient, which costs less than the polynomial where the caller divides anyway.
+  HWY_INLINE V numerator() const { return hn::MulAdd(odd(), r, even()); }
+  HWY_INLINE V denominator() const { return hn::NegMulAdd(odd(), r, even()); }
+  HWY_INLINE V even() const {
+    return kIsSingle<V> ? polynomial(r * r, 0.1, 1) : polynomial(r * r, 1.0 / 665280, 1.0 / 792, 5.0 / 44, 1);
+  }
+  HWY_INLINE V odd() const {
+    return kIsSingle<V> ? polynomial(r * r, 1.0 / 120, 0.5) : polynomial(r * r, 1.0 / 15840, 1.0 / 66, 0.5);
+  }
+
+  V n, r;
 };
+
+/// Below this, exp(x) rounds to zero.
+template <class V>
+inline constexpr double kVanishing = kIsSingle<V> ? -105 : -746;
 
 /// exp(x) for x that is not above about 100 (700 in double).
 template <class V>
 HWY_INLINE V bounded_exp(V x) {
   // Lanes that give zero are kept from underflowing, which is slow on some processors and common in masked attention.
-  const auto vanishes = x < splat<V>(kIsSingle<V> ? -104 : -746);
+  const auto vanishes = x < splat<V>(kVanishing<V>);
   const Exponential<V> parts(hn::IfThenZeroElse(vanishes, x));
   return hn::IfThenZeroElse(vanishes, scale(parts.mantissa(), parts.n));
 }
@@ -194,7 +208,9 @@ HWY_INLINE V tanh(V x) {
 
 template <class V>
 HWY_INLINE V sigmoid(V x) {
-  const V one = splat<V>(1), decay = bounded_exp(hn::Neg(hn::Abs(x)));
+  // exp(-|x|) is decay / one.
+  const Exponential<V> parts(at_least(hn::Or(x, splat<V>(-0.0)), splat<V>(kVanishing<V>)));
+  const V decay = scale(parts.numerator(), parts.n), one = parts.denominator();
   return hn::IfThenElse(x < splat<V>(0), decay, one) / (one + decay);
 }
 
@@ -208,34 +224,33 @@ HWY_INLINE V softplus(V x) {
   return at_least(x, splat<V>(0)) + log1p(bounded_exp(hn::Neg(hn::Abs(x))));
 }
 
-/// erfc(x * sqrt(rate)) * `factor`, for x >= 0 and a rate that is a power of two. The square is carried in two parts,
-/// since the exponential would magnify its rounding a hundredfold.
+/// erfc(x * sqrt(rate)) * 2^doublings, for x >= 0 and a rate that is a power of two. The square is carried in two
+/// parts, since the exponential would magnify its rounding a hundredfold.
 template <class V>
-HWY_INLINE V gaussian_tail(V x, double rate, V factor) {
+HWY_INLINE V gaussian_tail(V x, double rate, int doublings) {
   const double root = std::sqrt(rate);
   x = at_most(x, splat<V>((kIsSingle<V> ? 10.5 : 28) / root));
   const V scaled = x * splat<V>(-rate), exponent = scaled * x;
   const Exponential<V> parts(exponent);
 
-  // erfc(a) * exp(a^2) * (a + 3) is smooth in u = (a - 3) / (a + 3).
-  const V centre = splat<V>(3 / root), inverse = splat<V>(1) / (x + centre), u = (x - centre) * inverse;
-  const V curve =
-      kIsSingle<V>
-          ? polynomial(u, -0.000333150354, -0.00049714226, 0.00307963206, -0.00121720927, -0.0268374253, 0.119527079,
-                       -0.310466528, 0.590228438, -0.88339448, 1.07400692)
-          : polynomial(u, -2.9899720844114534e-09, -1.3625838478763073e-09, 3.711758008722039e-08,
-                       4.2575172945714996e-08, -2.1584134251948163e-07, -4.011149500675881e-07, 9.850187404535528e-07,
-                       2.7593436512725854e-06, -4.742312628919742e-06, -1.746752460495402e-05, 3.0395933600042993e-05,
-                       0.00010756056294457399, -0.000276777385409292, -0.000548309523208722, 0.0030340619426476403,
-                       -0.0012124166447237397, -0.0268272346202972, 0.11952776128820793, -0.3104672619007076,
-                       0.5902283571040834, -0.8833944531698822, 1.0740069070883398);
-  const V product = parts.mantissa() * (curve * inverse) * (factor * splat<V>(1 / root));
-  return scale(hn::MulAdd(product, product_error(scaled, x, exponent), product), parts.n);
+  // erfc(a) * exp(a^2) is above / below, fitted by least squares.
+  const V a = x * splat<V>(root);
+  const V above = kIsSingle<V> ? polynomial(a, 0.0327799655, 0.229251653, 0.731793106, 1.23872495, 1)
+                               : polynomial(a, 6.216902568032487e-05, 0.0011838823100159556, 0.011034604049028002,
+                                            0.06513243973447672, 0.26629262969018247, 0.7794092701978576,
+                                            1.6333380083961435, 2.372910520319276, 2.190111734198628, 1);
+  const V below = kIsSingle<V>
+                      ? polynomial(a, 0.0581003092, 0.406363606, 1.32569659, 2.40277672, 2.36710453, 1)
+                      : polynomial(a, 0.00011019172897446628, 0.002098376759358084, 0.019613422307624414,
+                                   0.11649343187783368, 0.4817154677672121, 1.438139828613723, 3.121371507606943,
+                                   4.841497358943199, 5.11742651953606, 3.318490901294132, 1);
+  const V corrected = hn::MulAdd(above, product_error(scaled, x, exponent), above);
+  return scale(parts.numerator() * corrected / (parts.denominator() * below), parts.n + splat<V>(doublings));
 }
 
 template <class V>
 HWY_INLINE V erfc(V x) {
-  const V tail = gaussian_tail(hn::Abs(x), 1, splat<V>(1));
+  const V tail = gaussian_tail(hn::Abs(x), 1, 0);
   return hn::IfThenElse(x < splat<V>(0), splat<V>(2) - tail, tail);
 }
 
@@ -248,13 +263,13 @@ HWY_INLINE V erf(V x) {
                                             1.6447424703317362e-06, -1.492473690741966e-05, 0.00012055294904839707,
                                             -0.0008548325975389692, 0.0052239776071164225, -0.02686617064323777,
                                             0.11283791670945006, -0.37612638903183543, 1.1283791670955126);
-  const V tail = gaussian_tail(at_most(size, splat<V>(7)), 1, one);
+  const V tail = gaussian_tail(at_most(size, splat<V>(7)), 1, 0);
   return hn::IfThenElse(size < one, x * slope, hn::CopySign(one - tail, x));
 }
 
 template <class V>
 HWY_INLINE V gelu(V x) {
-  const V tail = gaussian_tail(hn::Abs(x), 0.5, splat<V>(0.5));
+  const V tail = gaussian_tail(hn::Abs(x), 0.5, -1);
   return x * hn::IfThenElse(x < splat<V>(0), tail, splat<V>(1) - tail);
 }
 

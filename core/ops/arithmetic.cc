@@ -105,7 +105,8 @@ Dim quotient_of(Elements x) {
 
 template <class Divide>
 Dim remainder_of(Elements x) {
-  return x[0] - quotient_of<Divide>(x) * x[1];
+  const Dim quotient = quotient_of<Divide>(x);
+  return quotient.is_unknown() ? quotient : x[0] - quotient * x[1];
 }
 
 template <bool kLarger>

@@ -54,6 +54,8 @@ namespace detail {
 
 // Loops of this fixed length are what the compiler vectorises.
 inline constexpr int64_t kChunk = 16;
+template <class T>
+using Chunk = std::array<T, kChunk>;
 
 template <class T>
 class ChunkReader {
@@ -70,13 +72,24 @@ class ChunkReader {
     std::memcpy(&value, data_ + i * sizeof(T), sizeof(T));
     return value;
   }
-  void advance() { data_ += step_; }
+  /// A copy, which the compiler knows to overlap nothing.
+  Chunk<T> take() {
+    Chunk<T> chunk;
+    std::memcpy(chunk.data(), data_, sizeof(chunk));
+    data_ += step_;
+    return chunk;
+  }
 
  private:
   const std::byte* data_;
   size_t step_ = kChunk * sizeof(T);
-  std::array<T, kChunk> spread_;
+  Chunk<T> spread_;
 };
+
+template <class Function, class Out, class... In>
+void map_chunk(Out* __restrict results, const Chunk<In>&... chunks) {
+  for (int64_t i = 0; i < kChunk; ++i) results[i] = static_cast<Out>(Function()(chunks[i]...));
+}
 
 template <class Function, class Out, class... In>
 void scalar_loop(const RowKernel& /*kernel*/, const void* const* inputs, OperandSet scalars, void* output,
@@ -85,12 +98,7 @@ void scalar_loop(const RowKernel& /*kernel*/, const void* const* inputs, Operand
     int position = 0;
     ((readers.open(inputs[position], (scalars >> position & 1) != 0), ++position), ...);
     Out* results = static_cast<Out*>(output);
-    for (; count >= kChunk; count -= kChunk, results += kChunk) {
-      std::array<Out, kChunk> chunk;
-      for (int64_t i = 0; i < kChunk; ++i) chunk[i] = static_cast<Out>(Function()(readers[i]...));
-      std::memcpy(results, chunk.data(), sizeof(chunk));
-      (readers.advance(), ...);
-    }
+    for (; count >= kChunk; count -= kChunk, results += kChunk) map_chunk<Function>(results, readers.take()...);
     for (int64_t i = 0; i < count; ++i) results[i] = static_cast<Out>(Function()(readers[i]...));
   };
   run(ChunkReader<In>()...);

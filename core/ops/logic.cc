@@ -1,7 +1,6 @@
 // Comparisons, boolean and bitwise ops, and Select.
 #include <cmath>
 #include <functional>
-#include <limits>
 
 #include "core/ops/elementwise.h"
 
@@ -106,7 +105,7 @@ RowKernel select_row(const Signature& signature) {
   return with_word(signature.output_dtype(), []<class Word>() {
     return scalar_row<Word, uint8_t, Word, Word>(
         [](uint8_t cond, Word on_true, Word on_false) {
-          const Word mask = cond != 0 ? std::numeric_limits<Word>::max() : 0;
+          const Word mask = -Word{cond != 0};
           return on_false ^ ((on_true ^ on_false) & mask);
         },
         0.15);

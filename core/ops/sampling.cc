@@ -61,10 +61,6 @@ int axis_taps(T coordinate, int64_t length, const GridOptions& options, Tap<T>* 
     taps[0] = {0, source};
     return 1;
   }
-  const T margin = options.align_corners ? 0 : 0.5;
-  if (options.padding == Padding::border && (source < -margin || source > size - 1 + margin)) {
-    source = std::clamp<T>(source, 0, size - 1);
-  }
   source = std::clamp<T>(source, -0x1p60, 0x1p60);
   const bool is_nearest = options.filter == Filter::nearest;
   const T base = is_nearest ? std::nearbyint(source) : std::floor(source);
