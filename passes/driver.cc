@@ -78,12 +78,40 @@ bool fits(const std::pair<Value*, Value*>& replacement) {
          (from.shape == to.shape || merge(from.shape, to.shape));
 }
 
-/// Both shapes describe one value, so the new one need not forget what the old one knew.
-void keep_known_lengths(const Shape& old_shape, Shape& shape) {
-  if (!shape.has_rank()) shape = old_shape;
-  for (size_t i = 0; i < old_shape.dims().size(); ++i) {
-    if (shape.dims()[i].is_unknown()) shape.dims()[i] = old_shape.dims()[i];
+/// Both types describe one tensor, so the new one need not forget what the old one knew.
+void keep_known_lengths(const Type& old_type, Type& type) {
+  if (type.is_list) return;
+  if (!type.shape.has_rank()) type.shape = old_type.shape;
+  if (!old_type.shape.has_rank(static_cast<int>(type.shape.dims().size()))) return;
+  for (size_t i = 0; i < type.shape.dims().size(); ++i) {
+    if (type.shape.dims()[i].is_unknown()) type.shape.dims()[i] = old_type.shape.dims()[i];
   }
+}
+
+/// Infers a node again, keeping the lengths that only its old facts know. Returns whether an output changed.
+bool refine_facts(Node& node) {
+  std::vector<Fact> before;
+  for (const Value* output : node.outputs()) before.push_back(output->fact);
+  try {
+    if (!Graph::reinfer(node)) return false;
+    for (Value* output : node.outputs()) keep_known_lengths(before[output->position()].type, output->fact.type);
+  } catch (const Error&) {
+    // The node may never be reached. If it is, the run reports this error.
+    for (Value* output : node.outputs()) output->fact = Type{output->dtype(), {}, output->type().is_list};
+  }
+  return !std::ranges::equal(before, node.outputs(), {}, {}, &Value::fact);
+}
+
+/// Gives a symbol to each length that inference leaves unknown, so that rules can follow it downstream. That is sound
+/// outside regions, where each value is computed once. Returns whether there was any.
+bool name_unknown_lengths(Value& value) {
+  bool any = false;
+  for (Dim& length : value.fact.type.shape.dims()) {
+    if (!length.is_unknown() || value.type().is_list) continue;
+    length = Dim::symbol("?");
+    any = true;
+  }
+  return any;
 }
 
 /// A new node stands for the erased nodes of its own op, and for those whose op no new node has.
@@ -110,7 +138,8 @@ void inherit_origins(std::span<Node* const> added, std::span<Node* const> erased
 /// touched. Only a pattern that becomes free further back needs another sweep.
 class Driver {
  public:
-  Driver(Graph& graph, Run& run) : graph_(graph), run_(run), patch_(graph) {}
+  Driver(Graph& graph, Run& run, bool makes_symbols = false)
+      : graph_(graph), run_(run), patch_(graph), makes_symbols_(makes_symbols) {}
 
   /// Returns whether anything changed.
   bool rewrite() {
@@ -119,6 +148,7 @@ class Driver {
       before = run_.rewrites();
       sweep();
     }
+    if (has_made_symbols_) graph_.reinfer_all(/*tolerant=*/true);
     return run_.rewrites() != at_start;
   }
 
@@ -155,6 +185,11 @@ class Driver {
     for (const auto& region : node.regions) regions_changed |= Driver(*region, run_).rewrite();
     if (regions_changed) infer_again(node);
     if (!run_.may_rewrite()) return;
+    for (Value* output : node.outputs()) {
+      if (!makes_symbols_ || !name_unknown_lengths(*output)) continue;
+      has_made_symbols_ = true;
+      revisit_users(*output, true);
+    }
 
     int pass = -1;
     for (const Candidate& candidate : run_.candidates(node.op())) {
@@ -167,12 +202,7 @@ class Driver {
   }
 
   void infer_again(Node& node) {
-    try {
-      if (!Graph::reinfer(node)) return;
-    } catch (const Error&) {
-      // The node may never be reached. If it is, the run reports this error.
-      for (Value* output : node.outputs()) output->fact = Type{output->dtype(), {}, output->type().is_list};
-    }
+    if (!refine_facts(node)) return;
     for (const Value* output : node.outputs()) revisit_users(*output, true);
   }
 
@@ -220,7 +250,7 @@ class Driver {
     if (&from == &to) return;
     const Node* old = from.producer();
     if (Node* producer = to.producer(); producer && producer->id() >= first_new_node_) {
-      keep_known_lengths(from.shape(), to.fact.type.shape);
+      keep_known_lengths(from.type(), to.fact.type);
     } else if (producer && old && producer->is(old->op())) {
       producer->add_origins(old->origins);
     }
@@ -274,6 +304,7 @@ class Driver {
   Graph& graph_;
   Run& run_;
   Patch patch_;
+  bool makes_symbols_, has_made_symbols_ = false;
   std::vector<Marks> marks_;
   std::deque<Node*> touched_;
   // Of the rewrite at hand.
@@ -292,7 +323,7 @@ bool is_dead(const Node& node) {
 int64_t apply_passes(Graph& graph, std::span<const Pass> passes, int64_t max_rewrites, PassReport* report) {
   if (passes.empty()) return 0;
   Run run(graph, passes, max_rewrites, report);
-  Driver(graph, run).rewrite();
+  Driver(graph, run, /*makes_symbols=*/report != nullptr).rewrite();
   run.turn_to(0);
   return run.rewrites();
 }

@@ -1,8 +1,8 @@
 #include "passes/pipeline.h"
 
 #include <algorithm>
-#include <chrono>
 
+#include "core/stopwatch.h"
 #include "passes/driver.h"
 #include "passes/rules.h"
 #include "passes/transposes.h"
@@ -95,14 +95,14 @@ std::vector<Pass> select_passes(const PassOptions& options) {
 }
 
 PassReport run_passes(Graph& graph, const PassOptions& options) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   const std::vector<Pass> passes = select_passes(options);
   PassReport report;
   for (const Pass& pass : passes) report.passes.push_back({pass.name});
   report.nodes_before = graph.total_node_count();
   report.rewrites = apply_passes(graph, passes, options.max_rewrites, &report);
   report.nodes_after = graph.total_node_count();
-  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  report.seconds = stopwatch.seconds();
   return report;
 }
 
