@@ -13,3 +13,14 @@ pkg_check_modules(tomlplusplus REQUIRED IMPORTED_TARGET tomlplusplus)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
+
+# Programs link these two statically: loading the shared HDF5 and the 30 libraries behind it takes longer than a small
+# check. Debian's archives cannot go into a shared library.
+set(is_program "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>")
+find_library(HDF5_ARCHIVE libhdf5.a HINTS ${hdf5_LIBRARY_DIRS} REQUIRED)
+find_library(PROTOBUF_ARCHIVE libprotobuf.a REQUIRED)
+add_library(assay_hdf5 INTERFACE IMPORTED)
+target_include_directories(assay_hdf5 INTERFACE ${hdf5_INCLUDE_DIRS})
+target_link_libraries(assay_hdf5 INTERFACE "$<IF:${is_program},${HDF5_ARCHIVE},PkgConfig::hdf5>" sz PkgConfig::zlib)
+add_library(assay_protobuf INTERFACE IMPORTED)
+target_link_libraries(assay_protobuf INTERFACE "$<IF:${is_program},${PROTOBUF_ARCHIVE},protobuf::libprotobuf>")

@@ -14,6 +14,8 @@ struct Port {
   std::string name;
   std::vector<std::string> aliases;  ///< Other names that the file gives it.
   Tensor fallback;                   ///< For an input, its value when the caller gives none. Never folded.
+  Shape declared_shape;              ///< For an output, what the file claims. Never trusted; writers fall back on it.
+  bool is_optional = false;          ///< An ONNX optional, held as a list of at most one element.
 };
 
 /// A graph and its interface: `inputs[i]` describes `graph->inputs()[i]`, and likewise the outputs.

@@ -9,6 +9,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
+#include <set>
 
 #include "core/error.h"
 
@@ -19,6 +21,9 @@ namespace {
 [[noreturn]] void fail_with_errno(std::string_view action, const fs::path& path) {
   fail("cannot {} {}: {}", action, path.string(), std::strerror(errno));
 }
+
+std::mutex staging_mutex;
+std::set<fs::path> staging_folders;
 
 bool is_below(const fs::path& path, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
@@ -95,13 +100,17 @@ StagedOutput::StagedOutput(const fs::path& target, std::vector<fs::path> inputs)
     fail("cannot write {}: it is not a regular file", target_.string());
   }
   std::string folder = (target_.parent_path() / ".assay-XXXXXX").string();
+  const std::lock_guard lock(staging_mutex);
   if (mkdtemp(folder.data()) == nullptr) fail_with_errno("write", target_);
   folder_ = folder;
+  staging_folders.insert(folder_);
 }
 
 StagedOutput::~StagedOutput() {
   std::error_code ignored;
   fs::remove_all(folder_, ignored);
+  const std::lock_guard lock(staging_mutex);
+  staging_folders.erase(folder_);
 }
 
 void StagedOutput::refuse_input(const fs::path& destination) const {
@@ -114,6 +123,7 @@ void StagedOutput::refuse_input(const fs::path& destination) const {
 }
 
 void StagedOutput::commit() {
+  const std::lock_guard lock(staging_mutex);
   std::vector<fs::path> names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     if (entry.path() != path()) names.push_back(entry.path().filename());
@@ -124,6 +134,12 @@ void StagedOutput::commit() {
     const fs::path destination = target_.parent_path() / name;
     if (std::rename((folder_ / name).c_str(), destination.c_str()) != 0) fail_with_errno("write", destination);
   }
+}
+
+void discard_staged_outputs() {
+  const std::lock_guard lock(staging_mutex);
+  std::error_code ignored;
+  for (const fs::path& folder : staging_folders) fs::remove_all(folder, ignored);
 }
 
 void replace_file(const fs::path& path, std::string_view text) {

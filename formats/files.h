@@ -58,6 +58,9 @@ class StagedOutput {
   std::vector<std::filesystem::path> inputs_;
 };
 
+/// Removes the folders of all staged outputs, from any thread, before the process is ended. None commits afterwards.
+void discard_staged_outputs();
+
 /// Replaces a file with `text`, whole or not at all.
 void replace_file(const std::filesystem::path& path, std::string_view text);
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "runtime/attention.h"
+#include "runtime/fuse_elementwise.h"
 #include "runtime/lowering.h"
 #include "runtime/trace.h"
 
@@ -92,6 +93,7 @@ Plan::Plan(const Graph& graph, RunContext& context) : graph_(graph.clone()), con
   }
   fuse_attention(*graph_);
   fuse_for_runtime(*graph_);
+  fuse_elementwise(*graph_);
 
   for (const Node* node : order_by_chains(*graph_)) {
     Step& step = steps_.emplace_back(Step{.node = node});

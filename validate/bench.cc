@@ -1,10 +1,10 @@
 #include "validate/bench.h"
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 #include <numeric>
 
+#include "core/stopwatch.h"
 #include "runtime/program_state.h"
 #include "runtime/trace.h"
 #include "validate/dataset.h"
@@ -16,9 +16,9 @@ namespace {
 constexpr int64_t kStoredSamples = 32;
 
 double seconds_of(FunctionRef<void()> work) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return stopwatch.seconds();
 }
 
 std::vector<Tensors> read_samples(const StoredData& data, const Model& model) {
