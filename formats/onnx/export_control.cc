@@ -59,6 +59,9 @@ Ref export_list_reserve(Exporter& e) {
   const DType dtype = e.result().dtype();
   const Ref list = e.draft.add_exactly("SequenceEmpty", {}, {{"dtype", dtype}}, {dtype})[0];
   if (e.value(0).fact.element().is(0)) return list;
+  if (!e.result().shape().is_static()) {
+    e.note(fmt::format("slots of the list '{}' that are never set hold empty tensors, not zeros", e.node().name()));
+  }
   Ref shape = e.draft.i64s({0});
   if (e.has_input(1) && e.value(1).shape().has_rank(1)) shape = e.vector(1).apply("Max", {shape.like(0)});
   const Ref zeros = list.like(0).apply("Expand", {shape});

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "formats/onnx/lowering.h"
 
 namespace assay::onnx {
@@ -99,6 +101,61 @@ Values import_cross_entropy_loss(Call& call) {
   return {negative_log_likelihood(call, log_chances), log_chances.cast(call.input(0)->dtype())};
 }
 
+/// For each of `grams`[B, P, n], the slot of the row of `pool`[M, n] that it equals, or else `spare`.
+Expr slots_of_grams(Expr grams, Expr pool, Value* slots, int64_t spare) {
+  Builder& b = grams.builder();
+  const Dims size = pool->shape().static_dims();
+  Value* all = b.concat({pool, grams.reshape({-1, size[1]})}, 0);
+  const Expr kinds = grams.like(b.add_node(op::kUnique, {all}, {{"axis", 0}, {"sorted", true}})->output(2));
+  const Expr table =
+      filled(b, kinds.shape(), spare, DType::i64).apply(op::kScatterElements, {kinds.slice(0, 0, size[0]), slots});
+  return gather(table, kinds.slice(0, size[0], INT64_MAX)).reshape_to(b.dims_of(grams, {0, 1}));
+}
+
+/// How often each n-gram of the pool occurs in each row of `tokens`[B, C].
+Expr count_grams(Call& call, Expr tokens) {
+  constexpr int64_t kMaxReach = 64;
+  Builder& b = call.b;
+  const Dims pool = call.integers("pool_int64s"), slots = call.integers("ngram_indexes");
+  Dims starts = call.integers("ngram_counts");
+  starts.push_back(std::ssize(pool));
+  const int64_t shortest = call.positive("min_gram_length"), longest = call.positive("max_gram_length");
+  const int64_t max_skip = call.integer("max_skip_count");
+  if (std::max(longest, max_skip) > kMaxReach) fail("n-grams and skips past {} are not supported", kMaxReach);
+  const auto [least, most] = std::minmax_element(slots.begin(), slots.end());
+  if (slots.empty() || *least < 0 || *most > INT32_MAX) fail("ngram_indexes is empty or out of range");
+
+  const int64_t spare = *most + 1;
+  Expr counts = filled(b, join_dims(b, {tokens.dim(0), spare + 1}), 0, DType::f32);
+  for (int64_t n = 1, first = 0; n <= longest && n < std::ssize(starts); ++n) {
+    const Expr grams = call(b.i64s(pool)).slice(0, starts[n - 1], starts[n]).reshape({-1, n});
+    const int64_t count = grams->shape()[0].value();
+    Value* own_slots = b.slice(b.i64s(slots), 0, first, first + count);
+    first += count;
+    for (int64_t step = 1; n >= shortest && step <= (n == 1 ? 1 : max_skip + 1); ++step) {
+      const Expr positions =
+          call(iota(b, tokens.dim(1) - (n - 1) * step)).unsqueeze({1}) + call(iota(b, b.i64(n))) * step;
+      const Expr found = slots_of_grams(gather(tokens, positions, 1), grams, own_slots, spare);
+      counts = counts.apply(op::kScatterElements, {found, filled(b, found.shape(), 1, DType::f32)},
+                            {{"axis", 1}, {"reduction", "add"}});
+    }
+  }
+  return counts.slice(1, 0, spare);
+}
+
+Value* import_tf_idf(Call& call) {
+  const Expr tokens = call.input(0).cast(DType::i64);
+  Expr scores = tokens->rank() == 1 ? count_grams(call, tokens.unsqueeze({0})).squeeze({0}) : count_grams(call, tokens);
+  const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
+  const std::vector<float> weights = call.reals("weights");
+  if (mode == "IDF") scores = scores.apply(op::kMin, {1});
+  if (mode == "TF" || weights.empty()) return scores;
+  // The weights are in the order of the pool, not of the output.
+  const Expr ones = filled(call.b, call.b.dims_of(scores, {-1}), 1, DType::f32);
+  return scores * ones.apply(op::kScatterElements, {call.b.i64s(call.integers("ngram_indexes")),
+                                                    call.b.constant(Tensor::of({std::ssize(weights)}, weights))});
+}
+
 constexpr Import kImports[] = {
     direct("Gather", op::kGather).integer("axis"),
     direct("GatherElements", op::kGatherElements).integer("axis"),
@@ -114,6 +171,7 @@ constexpr Import kImports[] = {
     custom("ScatterND", import_scatter<op::kScatterNDUpdate>),
     custom("SoftmaxCrossEntropyLoss", import_cross_entropy_loss),
     custom("TensorScatter", import_tensor_scatter),
+    custom("TfIdfVectorizer", import_tf_idf),
     custom("TopK", import_top_k),
 };
 

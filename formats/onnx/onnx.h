@@ -10,7 +10,7 @@
 
 namespace assay {
 
-/// Reads the whole graph: cuts, shapes and freezing are left to `read_model`. Weights stay in the mapped files.
+/// Weights stay in the mapped files. The options only guide the reading: `cut_model` must apply them afterwards.
 Model read_onnx(const std::filesystem::path& path, const ReadOptions& options = {});
 /// The same from a serialized model that `owner` keeps alive. It can have no external data.
 Model read_onnx_bytes(std::string_view bytes, std::shared_ptr<const void> owner, const ReadOptions& options = {});

@@ -66,12 +66,25 @@ Model build_model(ImportState& state, const GraphView& graph, const ReadOptions&
   return model;
 }
 
+/// So that choosing other outputs can cut off ops that are not supported. `cut_model` then sets the outputs.
+void drop_nodes_past_cut(GraphView& graph, const ReadOptions& options) {
+  Texts wanted(options.outputs.begin(), options.outputs.end());
+  wanted.insert(wanted.end(), options.inputs.begin(), options.inputs.end());
+  for (const auto& [name, value] : options.frozen) wanted.push_back(name);
+  for (const std::string_view input : graph.inputs) std::erase(wanted, PortView(input).name);
+  if (std::optional<Texts> needed = nodes_behind(graph.nodes, wanted)) {
+    graph.nodes = *std::move(needed);
+    graph.outputs.clear();
+  }
+}
+
 Model import_model(std::string_view bytes, TensorReader& tensors, const ReadOptions& options) {
   const ModelView file(bytes);
-  const GraphView graph(file.graph);
+  GraphView graph(file.graph);
+  if (!options.outputs.empty()) drop_nodes_past_cut(graph, options);
   const Library library(file.functions);
   const std::optional<int64_t> opset = file.opsets.find("");
-  if (!file.functions.empty() && survey(graph, library).node_count > limits::kNodes) {
+  if (!file.functions.empty() && survey(graph.nodes, library).node_count > limits::kNodes) {
     fail("with its functions inlined, the model has more than {} nodes", limits::kNodes);
   }
 
@@ -82,7 +95,7 @@ Model import_model(std::string_view bytes, TensorReader& tensors, const ReadOpti
     return model;
   } catch (const Error&) {
     // Unsupported ops come before any other complaint, and all at once. Sound files are spared this second walk.
-    survey(graph, library).census.require_supported("ONNX");
+    survey(graph.nodes, library).census.require_supported("ONNX");
     throw;
   }
 }
@@ -107,11 +120,12 @@ Model read_onnx_bytes(std::string_view bytes, std::shared_ptr<const void> owner,
 
 std::vector<OpCount> count_onnx_ops(const std::filesystem::path& path) {
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
-  return within([&] { return "in " + path.string(); },
-                [&] {
-                  const onnx::ModelView model(file->contents());
-                  return onnx::survey(onnx::GraphView(model.graph), onnx::Library(model.functions)).census.counts();
-                });
+  return within(
+      [&] { return "in " + path.string(); },
+      [&] {
+        const onnx::ModelView model(file->contents());
+        return onnx::survey(onnx::GraphView(model.graph).nodes, onnx::Library(model.functions)).census.counts();
+      });
 }
 
 }  // namespace assay

@@ -6,6 +6,7 @@
 
 #include "core/limits.h"
 #include "formats/onnx/import_table.h"
+#include "formats/onnx/name_map.h"
 #include "formats/onnx/tensor_reader.h"
 
 namespace assay::onnx {
@@ -62,6 +63,17 @@ void append_free_names(const GraphView& graph, int depth, Texts& names) {
   }
 }
 
+/// For each tensor, the position of the node that makes it.
+NameMap<size_t> makers_of(std::span<const std::string_view> nodes) {
+  NameMap<size_t> makers;
+  NodeView node;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    node.parse(nodes[i]);
+    for (const std::string_view output : node.outputs) makers.insert(output, i);
+  }
+  return makers;
+}
+
 }  // namespace
 
 Library::Library(const std::vector<FunctionView>& functions) {
@@ -81,9 +93,9 @@ void require_nesting(int depth) {
   if (depth > limits::kNesting) fail("subgraphs and functions nest more than {} deep, or recurse", limits::kNesting);
 }
 
-Survey survey(const GraphView& graph, const Library& library) {
+Survey survey(const Texts& nodes, const Library& library) {
   Survey result;
-  result.node_count = Surveyor(library, result.census).count(graph.nodes, 0);
+  result.node_count = Surveyor(library, result.census).count(nodes, 0);
   return result;
 }
 
@@ -96,24 +108,34 @@ Texts names_used_by(const NodeView& node, int depth) {
   return names;
 }
 
-void sort_nodes(std::span<std::string_view> nodes, FunctionRef<bool(std::string_view)> is_defined) {
+std::optional<Texts> nodes_behind(const Texts& nodes, Texts wanted) {
+  const NameMap<size_t> makers = makers_of(nodes);
+  if (!std::all_of(wanted.begin(), wanted.end(), [&](std::string_view name) { return makers.find(name); })) return {};
+  Texts kept(nodes.size());
   NodeView node;
-  std::unordered_map<std::string_view, size_t> makers;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    node.parse(nodes[i]);
-    for (const std::string_view output : node.outputs) makers.emplace(output, i);
+  while (!wanted.empty()) {
+    const size_t* maker = makers.find(wanted.back());
+    wanted.pop_back();
+    if (maker == nullptr || !kept[*maker].empty()) continue;
+    node.parse(kept[*maker] = nodes[*maker]);
+    for (const std::string_view name : names_used_by(node)) wanted.push_back(name);
   }
+  std::erase(kept, "");
+  return kept;
+}
 
+void sort_nodes(std::span<std::string_view> nodes, FunctionRef<bool(std::string_view)> is_defined) {
+  const NameMap<size_t> makers = makers_of(nodes);
+  NodeView node;
   std::vector<std::vector<size_t>> users(nodes.size());
   std::vector<size_t> missing(nodes.size()), order;
   for (size_t i = 0; i < nodes.size(); ++i) {
     node.parse(nodes[i]);
     for (const std::string_view name : names_used_by(node)) {
       if (is_defined(name)) continue;
-      const auto maker = makers.find(name);
-      if (maker == makers.end())
-        fail("the tensor '{}', which {} '{}' uses, is never defined", name, node.op, node.label());
-      users[maker->second].push_back(i);
+      const size_t* maker = makers.find(name);
+      if (maker == nullptr) fail("the tensor '{}', which {} '{}' uses, is never defined", name, node.op, node.label());
+      users[*maker].push_back(i);
       ++missing[i];
     }
     if (missing[i] == 0) order.push_back(i);

@@ -29,10 +29,13 @@ struct Survey {
   OpCensus census;         ///< Each function that is called counts once.
   int64_t node_count = 0;  ///< With every call inlined; it stops growing once it is past the limit.
 };
-Survey survey(const GraphView& graph, const Library& library);
+Survey survey(const Texts& nodes, const Library& library);
 
 /// The names that a node uses: its inputs, and what its subgraphs take from around them.
 Texts names_used_by(const NodeView& node, int depth = 0);
+
+/// The nodes that the tensors `wanted` depend on, in their order. Nothing if no node makes one of those.
+std::optional<Texts> nodes_behind(const Texts& nodes, Texts wanted);
 
 /// Puts nodes after those that they depend on. The format demands that order, but editing tools break it and runtimes
 /// put up with that. Fails on a cycle, and on a name that is neither made by a node nor `is_defined`.

@@ -193,6 +193,12 @@ TEST_F(OnnxFiles, ExternalDataMustLieInTheModelsFolderAndFit) {
   EXPECT_THAT(error_of([&] { read("weights", "-1"); }), HasSubstr("offset is '-1'"));
 }
 
+TEST_F(OnnxFiles, OtherOutputsCutOffUnsupportedOps) {
+  const std::filesystem::path path = write("m.onnx", serialized(R"(
+      node { op_type: "Neg" input: "x" output: "a" } node { op_type: "ZipMap" input: "a" output: "y" })"));
+  EXPECT_TRUE(is_identical(run(read_model(path, {.outputs = {"a"}}), pair(1, 2)), pair(-1, -2)));
+}
+
 TEST_F(OnnxFiles, ValuesSurviveWritingAndReading) {
   const Tensor large = random_tensor({3, 1000}, 1, DType::f16);
   write_onnx_value({"large", large}, folder_ / "t.pb");
