@@ -118,9 +118,10 @@ const char* filter_of(const Attributes& attrs, bool by_scales) {
     if (mode == "nearest") return "nearest";
     if (!antialias && mode == "linear") return "linear_onnx";
     if (!antialias && !excludes) return "cubic";
-    if (antialias && excludes && coordinates == "half_pixel" && !by_scales)
-      return mode == "linear" ? "bilinear_pillow" : "bicubic_pillow";
-    if (antialias && excludes && mode == "linear") return "linear";
+    const bool is_pillow = antialias && excludes && coordinates == "half_pixel" && !by_scales;
+    if (is_pillow && mode == "linear") return "bilinear_pillow";
+    if (is_pillow && attrs.real("cubic_a", -0.75) == -0.5) return "bicubic_pillow";
+    
   }
   fail("OpenVINO IR cannot resize with {}", to_string(attrs));
 }
@@ -132,7 +133,7 @@ Values export_resize(NodeWriter& out) {
                            {"shape_calculation_mode", by_scales ? "scales" : "sizes"},
                            {"coordinate_transformation_mode", std::string(out.attrs.text("coordinates", "half_pixel"))},
                            {"nearest_mode", std::string(out.attrs.text("rounding", "round_prefer_floor"))},
-                           {"antialias", boolean_text(out.attrs.flag("antialias"))},
+                           {"antialias", "false"},
                            {"pads_begin", Dims{0}},
                            {"pads_end", Dims{0}},
                            {"cube_coeff", out.attrs.real("cubic_a", -0.75)}};

@@ -162,35 +162,41 @@ Expr padded_for_resize(LayerReader& in) {
   return x.apply(op::kPad, {join_dims(in.b, {in.b.i64s(before), in.b.i64s(after)}), 0});
 }
 
-Values import_interpolate(LayerReader& in) {
-  const Expr x = padded_for_resize(in);
-  const bool is_first_version = in.layer.opset < 4, has_both_targets = !is_first_version && in.layer.opset < 11;
-  const bool by_scales = in.choice("shape_calculation_mode", {"sizes", "scales"}) == "scales";
-  const int axes_input = has_both_targets ? 3 : 2;
-  const Dims axes = is_first_version           ? in.integers("axes")
-                    : in.has_input(axes_input) ? in.constant_ints(axes_input)
-                                               : axis_range(0, x->rank());
-  if (has_both_targets) in.input(by_scales ? 1 : 2);  // The mode says which of the two counts.
-  Expr target = by_scales ? in.input(has_both_targets ? 2 : 1) : in.input(1).cast(DType::i64);
+Dims resized_axes(LayerReader& in) {
+  if (in.layer.opset < 4) return in.integers("axes");
+  const int position = in.layer.opset < 11 ? 3 : 2;
+  return in.has_input(position) ? in.constant_ints(position) : axis_range(0, in.input(0)->rank());
+}
 
-  const std::string mode =
-      in.choice("mode", {"nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"});
-  const bool is_pillow = mode.ends_with("pillow"), antialias = (in.flag("antialias") && mode == "linear") || is_pillow;
+// Sizes or scales. Version 4 is given both.
+Expr resize_target(LayerReader& in) {
+  const bool by_scales = in.choice("shape_calculation_mode", {"sizes", "scales"}) == "scales";
+  const Expr sizes = in.input(1), scales = in.input(in.layer.opset >= 4 && in.layer.opset < 11 ? 2 : 1);
+  return by_scales ? scales : sizes.cast(DType::i64);
+}
+
+// Only the two filters named after Pillow smooth as they shrink, and they follow none of the options.
+Values resize_like_pillow(LayerReader& in, Expr x, const Dims& axes, Expr target, const char* filter) {
+  in.ignore({"coordinate_transformation_mode", "nearest_mode", "cube_coeff"});
+  if (is_float(target->dtype())) target = (target * in.b.cast(in.b.dims_of(x, axes), target->dtype())).cast(DType::i64);
+  return {x.apply(op::kResize, {target}, {{"mode", filter}, {"axes", axes}, {"cubic_a", -0.5}, {"antialias", true}, {"exclude_outside", true}})};
+}
+
+Values import_interpolate(LayerReader& in) {
+  in.ignore({"antialias"});  // As OpenVINO's CPU plugin does.
+  const Expr x = padded_for_resize(in), target = resize_target(in);
+  const Dims axes = resized_axes(in);
+  const std::string mode = in.choice("mode", {"nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"});
+  const char* filter = mode == "nearest" ? "nearest" : mode.find("cubic") == mode.npos ? "linear" : "cubic";
+  if (mode.ends_with("pillow")) return resize_like_pillow(in, x, axes, target, filter);
+
+  const bool is_first_version = in.layer.opset < 4;
   std::string coordinates = in.text("coordinate_transformation_mode", "half_pixel");
-  if (is_pillow) coordinates = "half_pixel";
-  if (is_pillow && by_scales) target = (target * in.b.cast(in.b.dims_of(x, axes), target->dtype())).cast(DType::i64);
   if (is_first_version) coordinates = in.flag("align_corners", true) ? "align_corners" : "asymmetric";
   std::string rounding = in.text("nearest_mode", is_first_version ? "simple" : "round_prefer_floor");
   if (rounding == "simple") rounding = mode == "nearest" ? simple_rounding(x, target, axes) : "floor";
-  const char* filter = mode == "nearest" ? "nearest" : mode.find("cubic") == mode.npos ? "linear" : "cubic";
   return {x.apply(op::kResize, {target},
-                  {{"mode", filter},
-                   {"coordinates", coordinates},
-                   {"rounding", rounding},
-                   {"axes", axes},
-                   {"cubic_a", in.real("cube_coeff", -0.75)},
-                   {"antialias", antialias},
-                   {"exclude_outside", antialias}})};
+                  {{"mode", filter}, {"coordinates", coordinates}, {"rounding", rounding}, {"axes", axes}, {"cubic_a", in.real("cube_coeff", -0.75)}})};
 }
 
 Values import_grid_sample(LayerReader& in) {
