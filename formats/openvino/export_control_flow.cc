@@ -1,4 +1,5 @@
 #include "core/control_flow.h"
+#include "core/ops/shape_rules.h"
 #include "formats/openvino/net_writer.h"
 
 namespace assay::openvino {
@@ -31,54 +32,87 @@ Value* next_carried(Expr iteration, Value* previous, Value* next, int carried_co
   return iteration.like(next).where(iteration >= 0, needs_read ? previous : next);
 }
 
+// After no trips, the CPU plugin leaves old rows in a scan.
+Value* without_stale_rows(NodeWriter& out, Value* scan) {
+  const Expr trips = out.input(0), goes = out.input(1);
+  if (is_positive(trips->fact.element()) && goes->fact.element().is(1)) return scan;
+  const Expr end = trips.apply(op::kMax, {0}).where(goes, 0).reshape({1});
+  return out.b.add(op::kSlice, {scan, out.b.i64s({0}), end, out.b.i64s({0}), out.b.i64s({1})});
+}
+
+class LoopBodyWriter {
+ public:
+  LoopBodyWriter(NodeWriter& out, pugi::xml_node layer)
+      : loop_(out.node),
+        layout_(loop_),
+        graph_(*loop_.regions[0]),
+        nodes_(graph_.nodes()),
+        inputs_(graph_.inputs()),
+        map_(layer.append_child("port_map")),
+        back_edges_(layer.append_child("back_edges")),
+        body_(graph_, layer.append_child("body"), out.net.weights) {}
+
+  void write() {
+    add_parameters();
+    Values next_values;
+    for (int i = 0; i < layout_.carried; ++i) {
+      next_values.push_back(next_carried({body_.b, inputs_[0]}, inputs_[layout_.carried_input(i)], graph_.outputs()[layout_.carried_output(i)], layout_.carried));
+    }
+    body_.write_nodes(nodes_);
+    add_results(next_values);
+  }
+
+ private:
+  void add_parameters() {
+    parameters_ = {body_.add_parameter(inputs_[0], "iteration")};
+    map_port(map_, "input", kNotConnected, parameters_[0]).append_attribute("purpose") = "current_iteration";
+    for (int i = 1; i < std::ssize(inputs_); ++i) {
+      // OpenVINO fixes the number of a sliced port's pieces apart from the trip count, so the body picks its own.
+      const bool is_slice = i >= layout_.slice_input(0) && i < layout_.invariant_input(0);
+      Value* given = is_slice ? graph_.add_input(loop_.input(i + 1)->type()) : inputs_[i];
+      parameters_.push_back(body_.add_parameter(given, {}));
+      map_port(map_, "input", i + 1, parameters_[i]);
+      if (is_slice) body_.alias(inputs_[i], body_.b.add(op::kGather, {given, inputs_[0]}));
+    }
+  }
+
+  void add_results(const Values& next_values) {
+    int port = static_cast<int>(loop_.inputs().size());
+    for (int i = 0; i < layout_.carried; ++i) {
+      const int result = body_.add_result(next_values[i], {});
+      map_port(map_, "output", port++, result);
+      pugi::xml_node edge = back_edges_.append_child("edge");
+      edge.append_attribute("from-layer") = result;
+      edge.append_attribute("to-layer") = parameters_[layout_.carried_input(i)];
+    }
+    for (int i = 0; i < layout_.scans; ++i) {
+      Value* row = body_.b.unsqueeze(graph_.outputs()[layout_.scan_output(i)], {0});
+      pugi::xml_node entry = map_port(map_, "output", port++, body_.add_result(row, {}));
+      for (const auto& [name, value] : {std::pair("axis", 0), {"start", 0}, {"end", -1}, {"stride", 1}, {"part_size", 1}}) {
+        entry.append_attribute(name) = value;
+      }
+    }
+    const int condition = body_.add_result(graph_.outputs()[0], "condition");
+    map_port(map_, "output", kNotConnected, condition).append_attribute("purpose") = "execution_condition";
+  }
+
+  const Node& loop_;
+  const LoopLayout layout_;
+  Graph& graph_;
+  const std::vector<Node*> nodes_;
+  const Values inputs_;
+  pugi::xml_node map_, back_edges_;
+  NetWriter body_;
+  std::vector<int> parameters_;
+};
+
 Values export_loop(NodeWriter& out) {
-  const LoopLayout layout(out.node);
+  const int carried = LoopLayout(out.node).carried;
   Values operands = out.node.inputs();
   operands[0] = trip_count_of(out.input(0));
   Values results = out.as_layer({"Loop", 5}, operands);
-  pugi::xml_node layer = out.net.last_layer();
-  pugi::xml_node map = layer.append_child("port_map"), back_edges = layer.append_child("back_edges");
-
-  Graph& graph = *out.node.regions[0];
-  const std::vector<Node*> nodes = graph.nodes();
-  const Values inputs = graph.inputs();
-  NetWriter body(graph, layer.append_child("body"), out.net.weights);
-  map_port(map, "input", kNotConnected, body.add_parameter(inputs[0], "iteration")).append_attribute("purpose") =
-      "current_iteration";
-  std::vector<int> parameters(inputs.size());
-  for (int i = 1; i < std::ssize(inputs); ++i) {
-    // OpenVINO fixes a sliced port's pieces apart from the trip count, so the body picks its own.
-    const bool is_slice = i >= layout.slice_input(0) && i < layout.invariant_input(0);
-    Value* given = is_slice ? graph.add_input(operands[i + 1]->type()) : inputs[i];
-    parameters[i] = body.add_parameter(given, {});
-    map_port(map, "input", i + 1, parameters[i]);
-    if (is_slice) body.alias(inputs[i], body.b.add(op::kGather, {given, inputs[0]}));
-  }
-  Values next_values;
-  for (int i = 0; i < layout.carried; ++i) {
-    next_values.push_back(next_carried({body.b, inputs[0]}, inputs[layout.carried_input(i)],
-                                       graph.outputs()[layout.carried_output(i)], layout.carried));
-  }
-  body.write_nodes(nodes);
-
-  const int first_port = static_cast<int>(operands.size());
-  for (int i = 0; i < layout.carried; ++i) {
-    const int result = body.add_result(next_values[i], {});
-    map_port(map, "output", first_port + i, result);
-    pugi::xml_node edge = back_edges.append_child("edge");
-    edge.append_attribute("from-layer") = result;
-    edge.append_attribute("to-layer") = parameters[layout.carried_input(i)];
-  }
-  for (int i = 0; i < layout.scans; ++i) {
-    const int result = body.add_result(body.b.unsqueeze(graph.outputs()[layout.scan_output(i)], {0}), {});
-    pugi::xml_node entry = map_port(map, "output", first_port + layout.carried + i, result);
-    for (const auto& [name, value] :
-         {std::pair("axis", 0), {"start", 0}, {"end", -1}, {"stride", 1}, {"part_size", 1}}) {
-      entry.append_attribute(name) = value;
-    }
-  }
-  map_port(map, "output", kNotConnected, body.add_result(graph.outputs()[0], "condition")).append_attribute("purpose") =
-      "execution_condition";
+  LoopBodyWriter(out, out.net.last_layer()).write();
+  for (size_t i = carried; i < results.size(); ++i) results[i] = without_stale_rows(out, results[i]);
   return results;
 }
 
