@@ -36,10 +36,12 @@ def output_of(*command: object) -> str:
 
 
 def time_assay(case: Path, options: argparse.Namespace, cold: bool) -> Times:
+    from peer import model_of
+
     threads = "--threads", options.threads
     if cold:
         start = time.perf_counter()
-        output_of(options.assay, "check", case, "--rtol", 1e-3, "--atol", 1e-3, "--no-cache", *threads)
+        output_of(options.assay, "check", model_of(case), "--rtol", 1e-3, "--atol", 1e-3, "--no-cache", *threads)
         return {"verdict": time.perf_counter() - start}
     data = "--data", case / "reference.h5"
     report = json.loads(

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(assay ${sources})
-target_link_libraries(assay PRIVATE assay_validate CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(assay PRIVATE mimalloc assay_validate CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_options(assay PRIVATE -O1)
 set_target_properties(assay PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
