@@ -142,7 +142,7 @@ Real source_of(int64_t position, const Axis& axis, Coordinates coordinates) {
     case Coordinates::half_pixel:
       return (x + half) / scale - half;
     case Coordinates::symmetric:
-      return from / 2 * (1 - to / (scale * from)) + (x + half) / scale - half;
+      return static_cast<Real>(from / 2 * (1 - to / (scale * from)) + (x + 0.5) / scale - 0.5);
     case Coordinates::pytorch:
       return to > 1 ? (x + half) / scale - half : 0;
     case Coordinates::align_corners:
@@ -165,7 +165,9 @@ bool is_outside(int64_t position, const Axis& axis, Coordinates coordinates) {
 
 int64_t nearest_pixel(int64_t position, const Axis& axis, const Options& options) {
   const double source = source_of<float>(position, axis, options.coordinates);
-  const double rounded[] = {std::ceil(source - 0.5), std::floor(source + 0.5), std::floor(source), std::ceil(source)};
+  constexpr double kHalf = 0.5 + 1e-6;  // As in ONNX Runtime, what rounding moved off a tie still counts as one.
+  const double rounded[] = {std::ceil(source - kHalf), std::floor(source + kHalf), std::floor(source),
+                            std::ceil(source)};
   return std::clamp<int64_t>(static_cast<int64_t>(rounded[static_cast<int>(options.rounding)]), 0, axis.from - 1);
 }
 
