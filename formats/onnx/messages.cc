@@ -224,6 +224,8 @@ DeclaredType parse_type(std::string_view message) {
   return declared;
 }
 
+Shape parse_shape(std::string_view type) { return shape_from(parse<proto::Type>(type).tensor_type()); }
+
 PortView::PortView(std::string_view message) {
   for (const Field& field : Fields(message)) {
     if (field.number() == proto::ValueInfo::kNameFieldNumber) name = field.bytes();

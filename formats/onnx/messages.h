@@ -76,6 +76,8 @@ struct DeclaredType {
 };
 /// Each open length becomes a new symbol.
 DeclaredType parse_type(std::string_view message);
+/// Of a tensor type; of any other, or of none, the rank is unknown.
+Shape parse_shape(std::string_view type);
 
 /// An input or output of a graph. Subgraphs need not declare types.
 struct PortView {

@@ -29,7 +29,7 @@ void add_input(const PortView& port, const Tensor& fallback, const ReadOptions& 
     fail("the input '{}' is {}, but its default is {}", name, type, fallback.type());
   }
   scope.define(port.name, {model.graph->add_input(std::move(type)), wrapping});
-  model.inputs.push_back({.name = name, .fallback = fallback});
+  model.inputs.push_back({.name = name, .fallback = fallback, .is_optional = wrapping != Wrapping::none});
 }
 
 void add_inputs_and_constants(const ModelView& file, const GraphView& graph, const ReadOptions& options, Scope& scope,
@@ -58,9 +58,12 @@ Model build_model(ImportState& state, const GraphView& graph, const ReadOptions&
 
   Values outputs;
   for (const std::string_view output : graph.outputs) {
-    const std::string_view name = PortView(output).name;
-    outputs.push_back(scope.lookup(name).value);
-    model.outputs.push_back({.name = std::string(name)});
+    const PortView port(output);
+    const auto [value, wrapping] = scope.lookup(port.name);
+    outputs.push_back(value);
+    model.outputs.push_back({.name = std::string(port.name),
+                             .declared_shape = parse_shape(port.type),
+                             .is_optional = wrapping != Wrapping::none});
   }
   model.graph->set_outputs(std::move(outputs));
   return model;

@@ -29,21 +29,33 @@ Attrs same_attributes(const Attributes& attrs) {
   return written;
 }
 
+/// What inference shows; if that is not even a rank, what the source claims.
+Type port_type(const Port& port, Type type, std::set<std::string>& notes) {
+  if (port.is_optional) fail("optional inputs and outputs, such as '{}', cannot be written", port.name);
+  if (type.is_list) return type;
+  if (!type.shape.has_rank()) type.shape = port.declared_shape;
+  if (!type.shape.has_rank())
+    notes.insert(
+        fmt::format("the rank of '{}' is unknown, which runtimes accept but ONNX's checker does not", port.name));
+  return type;
+}
+
 /// The names of ports, and the tensors that they went to.
 using PortNames = std::unordered_map<std::string_view, int>;
 
-Refs add_inputs(const Model& model, Draft& draft, PortNames& names) {
+Refs add_inputs(const Model& model, Draft& draft, PortNames& names, std::set<std::string>& notes) {
   Refs inputs;
   for (size_t i = 0; i < model.inputs.size(); ++i) {
     const Port& port = model.inputs[i];
-    const Ref input = inputs.emplace_back(draft.add_input(model.graph->inputs()[i]->type()));
+    const Ref input = inputs.emplace_back(draft.add_input(port_type(port, model.graph->inputs()[i]->type(), notes)));
     if (!names.emplace(port.name, input.id).second) fail("two inputs are named '{}'", port.name);
     draft.suggest_name(input, port.name);
   }
   return inputs;
 }
 
-void add_outputs(const Model& model, const Refs& results, Draft& draft, PortNames& names) {
+void add_outputs(const Model& model, const Refs& results, Draft& draft, PortNames& names,
+                 std::set<std::string>& notes) {
   std::unordered_map<int, int> sources;  // For each port's tensor, the result that it is a copy of.
   for (const auto& [name, id] : names) sources.emplace(id, id);
   for (size_t i = 0; i < results.size(); ++i) {
@@ -58,7 +70,7 @@ void add_outputs(const Model& model, const Refs& results, Draft& draft, PortName
     names.emplace(name, output.id);
     sources.emplace(output.id, results[i].id);
     draft.tensors[output.id].name = name;
-    draft.graph.outputs.push_back({output, model.graph->outputs()[i]->type()});
+    draft.graph.outputs.push_back({output, port_type(model.outputs[i], model.graph->outputs()[i]->type(), notes)});
   }
 }
 
@@ -137,8 +149,8 @@ std::vector<std::string> write_onnx(const Model& model, const std::filesystem::p
   onnx::Draft draft;
   onnx::PortNames names;
   std::set<std::string> notes;
-  const onnx::Refs inputs = onnx::add_inputs(model, draft, names);
-  onnx::add_outputs(model, onnx::Exporter::write(*model.graph, inputs, draft, notes), draft, names);
+  const onnx::Refs inputs = onnx::add_inputs(model, draft, names, notes);
+  onnx::add_outputs(model, onnx::Exporter::write(*model.graph, inputs, draft, notes), draft, names, notes);
   // Only now, so that no export takes a default for a constant.
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (model.inputs[i].fallback) draft.tensors[inputs[i].id].constant = &model.inputs[i].fallback;

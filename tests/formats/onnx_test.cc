@@ -239,5 +239,16 @@ TEST_F(OnnxFiles, TheWriterRefusesByNodeName) {
   EXPECT_THAT(error_of([&] { write_onnx(model, folder_ / "m.onnx"); }), HasSubstr("'bits'"));
 }
 
+TEST_F(OnnxFiles, TheWriterKeepsADeclaredRankAndRefusesOptionalPorts) {
+  const Model open = parse(serialized(R"(node { op_type: "Identity" input: "x" output: "y" }
+      input { name: "any" type { tensor_type { elem_type: 1 } } } node { op_type: "Neg" input: "any" output: "z" }
+      output { name: "z" type { tensor_type { elem_type: 1 shape { dim { dim_param: "n" } } } } })"));
+  EXPECT_THAT(write_onnx(open, folder_ / "m.onnx"), ElementsAre(HasSubstr("the rank of 'any' is unknown")));
+  EXPECT_EQ(to_string(read_onnx(folder_ / "m.onnx").outputs[1].declared_shape), "[n]");
+
+  const Model optional = parse(serialized(R"(node { op_type: "Optional" input: "x" output: "y" })"));
+  EXPECT_THAT(error_of([&] { write_onnx(optional, folder_ / "m.onnx"); }), HasSubstr("such as 'y'"));
+}
+
 }  // namespace
 }  // namespace assay
