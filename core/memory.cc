@@ -18,18 +18,6 @@ std::byte* align(void* address, size_t alignment) {
   return reinterpret_cast<std::byte*>(round_up(reinterpret_cast<uintptr_t>(address), alignment));
 }
 
-[[noreturn]] void fail_to_allocate(size_t size) { fail("out of memory: cannot allocate {} bytes", size); }
-
-// A huge page takes one fault where small ones take 512, which is most of the cost of filling fresh memory.
-std::shared_ptr<std::byte> map_huge_pages(size_t size) {
-  const size_t mapped = size + kHugePage;
-  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) fail_to_allocate(size);
-  std::byte* start = align(base, kHugePage);
-  madvise(start, size, MADV_HUGEPAGE);
-  return {start, [base, mapped](std::byte*) { munmap(base, mapped); }};
-}
-
 // One block per depth of nesting, each as large as the largest request at that depth.
 struct ScratchStack {
   struct Block {
@@ -44,14 +32,18 @@ thread_local ScratchStack scratch_stack;
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_bytes(size_t size) {
-  if (size >= kHugePage) return map_huge_pages(size);
+  std::shared_ptr<std::byte[]> block;
   try {
-    auto block = std::make_shared_for_overwrite<std::byte[]>(size + kCacheLine - 1);
-    std::byte* start = align(block.get(), kCacheLine);
-    return {std::move(block), start};
+    block = std::make_shared_for_overwrite<std::byte[]>(size + kCacheLine - 1);
   } catch (const std::bad_alloc&) {
-    fail_to_allocate(size);
+    fail("out of memory: cannot allocate {} bytes", size);
   }
+  std::byte* start = align(block.get(), kCacheLine);
+  // A huge page takes one fault where small ones take 512, which is most of the cost of filling fresh memory.
+  if (std::byte* first = align(start, kHugePage); first + kHugePage <= start + size) {
+    madvise(first, (start + size - first) / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  return {std::move(block), start};
 }
 
 Scratch::Scratch(size_t bytes) {
