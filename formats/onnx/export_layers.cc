@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 
 #include "core/ops/window.h"
 #include "core/signature.h"
@@ -89,10 +90,15 @@ std::optional<Dims> spatial_lengths(const Value& value) {
   return spatial.is_static() ? std::optional(spatial.static_dims()) : std::nullopt;
 }
 
+std::optional<Dims> kernel_of(const Exporter& e) {
+  return e.attrs().has("kernel") ? e.attrs().integers("kernel") : spatial_lengths(e.value(1));
+}
+
 /// Runtimes disagree on automatic padding with dilations, long strides and transposed windows, so it is spelled out
 /// wherever the lengths are known.
-Attributes with_explicit_pads(const Exporter& e, const std::optional<Dims>& kernel) {
+Attributes with_explicit_pads(const Exporter& e) {
   Attributes attrs = e.attrs();
+  const std::optional<Dims> kernel = kernel_of(e);
   const std::optional<Dims> input = spatial_lengths(e.value(0));
   if (!input || !kernel || (!attrs.has("auto_pad") && !attrs.has("output_size"))) return attrs;
   const bool is_transposed = e.node().is(op::kConvTranspose);
@@ -121,13 +127,36 @@ bool needs_ceil_mode(const Exporter& e, const Attributes& attrs) {
   });
 }
 
-Attrs window_attributes(const Exporter& e) {
+/// The same for lengths that are only known at run time: pads the input, and takes `auto_pad` out of `attrs`.
+Ref padded_input(Exporter& e, Attributes& attrs) {
+  const Ref x = e.input(0);
+  const std::optional<Dims> kernel = kernel_of(e);
+  if (!attrs.has("auto_pad") || !kernel || e.node().is(op::kConvTranspose)) return x;
+  const Dims ones(kernel->size(), 1), strides = attrs.integers("strides", ones),
+                                      dilations = attrs.integers("dilations", ones);
+  Dims overlaps;  // Of neighbouring windows.
+  for (size_t i = 0; i < ones.size(); ++i) overlaps.push_back(((*kernel)[i] - 1) * dilations[i] + 1 - strides[i]);
+  if (dilations == ones && *std::min_element(overlaps.begin(), overlaps.end()) >= -1) return x;
+
+  const bool is_max = e.node().is(op::kMaxPool);
+  if (is_max ? attrs.flag("with_indices") || !is_float(x.dtype)
+             : e.node().is(op::kAveragePool) && !attrs.flag("count_pads")) {
+    fail("runtimes disagree on the automatic padding of this window: fix the input's shape");
+  }
+  const Ref lengths = x.apply("Shape", {}, {{"start", 2}}, DType::i64);
+  const Ref total = (lengths.apply("Neg").apply("Mod", {e.draft.i64s(strides)}) + e.draft.i64s(overlaps))
+                        .apply("Max", {lengths.like(0)});
+  const Ref before = (attrs.text("auto_pad") == "same_upper" ? total : total + total.like(1)) / total.like(2);
+  attrs.erase("auto_pad").erase("ceil_mode");
+  return x.apply("Pad", {before.apply("Concat", {total - before}, {{"axis", 0}}),
+                         x.like(is_max ? -std::numeric_limits<double>::infinity() : 0),
+                         e.draft.i64s(composite::axis_range(2, std::ssize(ones) + 2))});
+}
+
+Attrs window_attributes(const Exporter& e, const Attributes& attrs) {
   if (e.attrs().flag("channels_last")) fail("ONNX has no windows with the channels last");
-  const std::optional<Dims> kernel =
-      e.attrs().has("kernel") ? e.attrs().integers("kernel") : spatial_lengths(e.value(1));
-  const Attributes attrs = with_explicit_pads(e, kernel);
   Attrs written;
-  if (kernel) written.emplace_back("kernel_shape", *kernel);
+  if (const std::optional<Dims> kernel = kernel_of(e)) written.emplace_back("kernel_shape", *kernel);
   for (const std::string_view name : {"strides", "dilations", "pads", "output_padding"}) {
     if (attrs.has(name)) written.emplace_back(name, attrs.integers(name));
   }
@@ -140,17 +169,21 @@ Attrs window_attributes(const Exporter& e) {
   return written;
 }
 
-Ref export_window(Exporter& e) { return e.draft.add(e.node().op().name, e.inputs(), window_attributes(e)); }
-
-Ref export_conv(Exporter& e) {
-  const Ref sums = is_float(e.result().dtype()) ? Ref() : integer_product(e, "ConvInteger", window_attributes(e));
-  if (!sums) return export_window(e);
-  return e.has_input(2) ? sums + e.input(2).unsqueeze(composite::axis_range(1, e.value(1).rank() - 1)) : sums;
+Refs export_window(Exporter& e) {
+  Attributes attrs = with_explicit_pads(e);
+  Refs inputs = e.inputs();
+  inputs[0] = padded_input(e, attrs);
+  if (attrs.flag("with_indices"))
+    return e.draft.add("MaxPool", inputs, window_attributes(e, attrs), {std::nullopt, DType::i64});
+  return {e.draft.add(e.node().op().name, inputs, window_attributes(e, attrs))};
 }
 
-Refs export_max_pool(Exporter& e) {
-  if (!e.attrs().flag("with_indices")) return {export_window(e)};
-  return e.draft.add("MaxPool", e.inputs(), window_attributes(e), {std::nullopt, DType::i64});
+Ref export_conv(Exporter& e) {
+  const Ref sums = is_float(e.result().dtype())
+                       ? Ref()
+                       : integer_product(e, "ConvInteger", window_attributes(e, with_explicit_pads(e)));
+  if (!sums) return export_window(e)[0];
+  return e.has_input(2) ? sums + e.input(2).unsqueeze(composite::axis_range(1, e.value(1).rank() - 1)) : sums;
 }
 
 Ref export_layer_norm(Exporter& e) {
@@ -298,7 +331,7 @@ Refs export_recurrent(Exporter& e) {
 constexpr Export kExports[] = {
     {op::kAveragePool, export_window},   {op::kBatchNorm, export_batch_norm},   {op::kConv, export_conv},
     {op::kConvTranspose, export_window}, {op::kGridSample, export_grid_sample}, {op::kLayerNorm, export_layer_norm},
-    {op::kMatMul, export_matmul},        {op::kMaxPool, export_max_pool},       {op::kRecurrent, export_recurrent},
+    {op::kMatMul, export_matmul},        {op::kMaxPool, export_window},         {op::kRecurrent, export_recurrent},
     {op::kResize, export_resize},        {op::kRoiAlign, export_roi_align},
 };
 

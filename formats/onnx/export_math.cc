@@ -116,6 +116,14 @@ Ref export_reduction(Exporter& e) {
   return e.input(0).apply(e.node().op().name, {e.vector(1)}, attrs);
 }
 
+/// Runtimes keep their fast image layouts through a global pool, but not through a reduction.
+Ref export_reduce_mean(Exporter& e) {
+  const Value& x = e.value(0);
+  const bool is_global_pool = is_float(x.dtype()) && x.shape().has_rank(4) && e.attrs().flag("keep_dims") &&
+                              e.value(1).fact.ints() == Dims{2, 3};
+  return is_global_pool ? e.input(0).apply("GlobalAveragePool") : export_reduction(e);
+}
+
 Ref export_extremum_position(Exporter& e) {
   const Attributes& attrs = e.attrs();
   return e.input(0).apply(e.node().op().name, {},
@@ -234,7 +242,7 @@ constexpr Export kExports[] = {
     {op::kCumSum, export_cum_sum},
     {op::kLogSoftmax, "LogSoftmax"},
     {op::kReduceMax, export_reduction},
-    {op::kReduceMean, export_reduction},
+    {op::kReduceMean, export_reduce_mean},
     {op::kReduceMin, export_reduction},
     {op::kReduceProd, export_reduction},
     {op::kReduceSum, export_reduction},

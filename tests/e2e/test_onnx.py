@@ -161,6 +161,9 @@ WRITE_CASES = [
     ("%x: f32[1,2,7,6], %w: f32[2,2,3,2]",
      'Conv(%x, %w; dilations=[2, 2], auto_pad="same_upper"), MaxPool(%x; kernel=[1, 1], strides=[2, 2], ceil_mode=1),'
      ' ConvTranspose(%x, %w; strides=[2, 3], output_size=[14, 18], auto_pad="same_upper")'),
+    ("%x: f32[1,2,n,m], %w: f32[2,2,2,2]",
+     'Conv(%x, %w; dilations=[3, 2], strides=[1, 2], auto_pad="same_lower"), ReduceMean(%x, [2, 3]; keep_dims=1),'
+     ' MaxPool(%x; kernel=[2, 1], dilations=[2, 1], strides=[1, 3], auto_pad="same_upper")'),
     ("%x: f32[1,1,3,5]", 'Resize(%x, [7, 3]:i32; axes=[-2, -1], coordinates="tf_half_pixel_for_nn", rounding="floor")'),
     ("%x: f32[n,2]", "ListStack(ListSet(ListReserve(3, [2]; dtype=f32), 4, ListGet(ListUnstack(%x), -1); grow=1))"),
     ("%x: f32[2,n]", "ListGather(ListScatter(ListReserve(4; dtype=f32), [3, 1], %x), [1, 0, 3])"),
@@ -175,3 +178,20 @@ def test_onnxruntime_runs_what_is_written(assay, tmp_path, inputs, outputs, pass
     assay("convert", "source.ir", "-o", "model.onnx", "--passes", passes, "--no-check")
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
     expect_agreement(assay, tmp_path, "source.ir", tmp_path / "model.onnx")
+
+
+def test_weights_past_two_gigabytes_go_beside_the_model(assay, tmp_path):
+    rows = 2**21 + 8
+    with open(tmp_path / "table", "wb") as sparse:
+        sparse.seek((rows - 1) * 1024)
+        sparse.write(np.arange(256, dtype=np.float32).tobytes())
+    source = small_model(17, "l[2] i", "y = Gather(table, i)")
+    table = source.graph.initializer.add(name="table", data_type=1, dims=[rows, 256], data_location=1)
+    table.external_data.add(key="location", value="table")
+    (tmp_path / "source.onnx").write_bytes(source.SerializeToString())
+
+    assay("convert", "source.onnx", "-o", "model.onnx", "--no-check")
+    onnx.checker.check_model(tmp_path / "model.onnx")
+    np.savez(tmp_path / "reference.npz", i=[-1, 0], y=np.float32([np.arange(256), np.zeros(256)]))
+    assay("check", "model.onnx", "reference.npz", "--no-cache")
+    (tmp_path / "model.onnx.data").unlink()
