@@ -109,6 +109,14 @@ class LoopBodyWriter {
 Values export_loop(NodeWriter& out) {
   const int carried = LoopLayout(out.node).carried;
   Values operands = out.node.inputs();
+  if (operands[1]->fact.element().is(0)) {
+    // OpenVINO cannot load a loop whose condition it finds to be false from the start.
+    Values initial = {operands.begin() + 2, operands.begin() + 2 + carried};
+    for (size_t i = carried; i < out.node.outputs().size(); ++i) {
+      initial.push_back(out.b.constant(empty_scan(slice_type(out.type(i)))));
+    }
+    return initial;
+  }
   operands[0] = trip_count_of(out.input(0));
   Values results = out.as_layer({"Loop", 5}, operands);
   LoopBodyWriter(out, out.net.last_layer()).write();

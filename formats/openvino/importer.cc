@@ -11,7 +11,7 @@ namespace {
 const std::map<std::string, Mapping>& mappings_by_kind() {
   static const auto table = [] {
     std::map<std::string, Mapping> all;
-    for (const auto family : {math_layers, array_layers, index_layers, window_layers, recurrent_layers,
+    for (const auto family : {math_layers, signal_layers, array_layers, index_layers, window_layers, recurrent_layers,
                               control_flow_layers, constant_layers}) {
       for (const Mapping& mapping : family()) all.emplace(lower_case(mapping.type), mapping);
     }

@@ -106,15 +106,6 @@ Values import_unique(LayerReader& in) {
           in.b.cast(found[3], in.dtype("count_element_type", DType::i64))};
 }
 
-// Before version 5 the result has room for every box that could be chosen, and unused rows hold -1.
-Expr with_spare_rows(Expr rows, Expr scores, Expr most, bool has_room_per_class) {
-  Builder& b = rows.builder();
-  const Expr classes = scores.dim(1), boxes = scores.dim(2);
-  const Expr room = has_room_per_class ? boxes.apply(op::kMin, {most}) * scores.dim(0) * classes
-                                       : boxes.apply(op::kMin, {most * classes});
-  return rows.apply(op::kPad, {join_dims(b, {0, 0, room - rows.dim(0), 0}), -1});
-}
-
 Values import_suppression(LayerReader& in) {
   const Expr scores = in.input(1);
   const auto scalar_input = [&](int i, DType dtype) {
@@ -132,7 +123,7 @@ Values import_suppression(LayerReader& in) {
     rows = rows.apply(op::kGather, {best->output(1)});
   }
   const DType dtype = in.dtype("output_type", DType::i64);
-  if (in.layer.opset < 5) return {with_spare_rows(rows, scores, most, in.layer.opset == 4).cast(dtype)};
+  
   Value* scored = in.b.concat({rows.slice(1, 0, 2).cast(scores->dtype()), scores.apply(op::kGatherND, {rows}).unsqueeze({1})}, 1);
   return {rows.cast(dtype), scored, rows.dim(0).reshape({1}).cast(dtype)};
 }

@@ -66,6 +66,7 @@ struct Mapping {
 using Mappings = std::vector<Mapping>;
 
 Mappings math_layers();
+Mappings signal_layers();
 Mappings array_layers();
 Mappings index_layers();
 Mappings window_layers();

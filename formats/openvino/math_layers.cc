@@ -225,44 +225,6 @@ Values import_random_uniform(LayerReader& in) {
   return {(in.input(0).apply(op::kRandomUniform, {}, {{"dtype", real}}) * span).cast(dtype) + low};
 }
 
-// Crops an axis, or pads it with zeros.
-Expr with_length(Expr x, int64_t axis, Expr length) {
-  Builder& b = x.builder();
-  Dims is_end(2 * x->rank());
-  is_end[x->rank() + axis] = 1;
-  return x.apply(op::kPad, {(length - x.dim(axis)) * b.i64s(is_end), 0});
-}
-
-// The whole spectrum of a real signal of this length, from its first half.
-Expr mirrored_spectrum(Expr half, int64_t axis, Expr length) {
-  Builder& b = half.builder();
-  half = with_length(half, axis, length / 2 + 1);
-  const Expr mirror = half.apply(
-      op::kSlice, {((length - 1) / 2).reshape({1}), b.i64s({0}), b.i64s({axis}), b.i64s({-1})});
-  return half.like(b.concat({half, mirror * b.constant(Tensor::i64s({1, -1}).cast(half->dtype()))}, axis));
-}
-
-Values fourier(LayerReader& in, bool is_real, bool is_inverse) {
-  Expr x = in.input(0);
-  if (is_real && !is_inverse) x = with_length(x.unsqueeze({-1}), x->rank(), in.expr(in.b.i64(2)));
-  const Dims axes = distinct_axes(in.constant_ints(1), x->rank() - 1);
-  const Dims sizes = in.has_input(2) ? in.constant_ints(2) : Dims(axes.size(), -1);
-  if (axes.empty() || sizes.size() != axes.size()) fail("there must be at least one axis, and one size for each");
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = axes[i];
-    const bool is_halved = is_real && i + 1 == axes.size();
-    if (is_halved && is_inverse) {
-      x = mirrored_spectrum(x, axis, sizes[i] == -1 ? x.dim(axis) * 2 - 2 : in.expr(in.b.i64(sizes[i])));
-    } else if (sizes[i] != -1) {
-      x = with_length(x, axis, in.expr(in.b.i64(sizes[i])));
-    }
-    x = in.expr(composite::move_axis(in.b, x, axis, -2)).apply(op::kDft, {}, {{"inverse", is_inverse}});
-    x = in.expr(composite::move_axis(in.b, x, -2, axis));
-    if (is_halved && !is_inverse) x = with_length(x, axis, x.dim(axis) / 2 + 1);
-  }
-  return {is_real && is_inverse ? x.slice(-1, 0, 1).squeeze({-1}) : x};
-}
-
 Mapping lowered(std::string_view type, Value* (*lowering)(Builder&, Value*)) {
   return {type, [lowering](LayerReader& in) -> Values { return {lowering(in.b, in.input(0))}; }};
 }
@@ -275,7 +237,6 @@ Mappings math_layers() {
       {"BitwiseNot", import_bitwise_not},
       {"Clamp", import_clamp},
       {"CumSum", import_cum_sum},
-      {"DFT", [](LayerReader& in) { return fourier(in, /*is_real=*/false, /*is_inverse=*/false); }},
       {"Divide", import_divide},
       {"Einsum", [](LayerReader& in) -> Values { return {composite::einsum(in.b, in.exact_text("equation"), in.all_inputs())}; }},
       {"Elu", [](LayerReader& in) -> Values { return {in.input(0).apply(op::kElu, {}, {{"alpha", in.real("alpha")}})}; }},
@@ -285,8 +246,6 @@ Mappings math_layers() {
       {"GroupNormalization", import_group_norm},
       {"HSigmoid", [](LayerReader& in) { return hard_sigmoid(in.input(0), 1.0 / 6, 0.5); }},
       {"HardSigmoid", import_hard_sigmoid},
-      {"IDFT", [](LayerReader& in) { return fourier(in, /*is_real=*/false, /*is_inverse=*/true); }},
-      {"IRDFT", [](LayerReader& in) { return fourier(in, /*is_real=*/true, /*is_inverse=*/true); }},
       {"Inverse", import_inverse},
       lowered("IsFinite", composite::is_finite),
       {"IsInf", import_is_inf},
@@ -298,7 +257,6 @@ Mappings math_layers() {
       {"NormalizeL2", import_normalize_l2},
       {"NotEqual", [](LayerReader& in) -> Values { return {binary(in, op::kEqual).apply(op::kNot)}; }},
       {"PReLU", import_prelu},
-      {"RDFT", [](LayerReader& in) { return fourier(in, /*is_real=*/true, /*is_inverse=*/false); }},
       {"RandomUniform", import_random_uniform},
       {"ReduceL1", [](LayerReader& in) { return reduce_with(in, composite::reduce_l1); }},
       {"ReduceL2", [](LayerReader& in) { return reduce_with(in, composite::reduce_l2); }},

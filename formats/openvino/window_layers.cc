@@ -111,6 +111,21 @@ Values import_average_pool(LayerReader& in) {
   return {in.input(0).apply(op::kAveragePool, {}, pool_of(in, counts_pads).set({"count_pads", counts_pads}))};
 }
 
+// The channels of the result run over the rows of a patch, then its columns, then the input's channels.
+Values import_image_patches(LayerReader& in) {
+  Expr x = in.input(0);
+  const Dims size = Shape::of({x->shape()[2], x->shape()[3]}).static_dims();
+  const Window window = resolve_window(window_of(in).set({"dilations", in.integers("rates")}), size, in.integers("sizes"));
+  const WindowAxis &down = window[0], &across = window[1];
+  x = x.apply(op::kPad, {in.b.i64s({0, 0, down.pad_begin, across.pad_begin, 0, 0, down.pad_end, across.pad_end}), 0});
+  const auto multiples = [&](int64_t count, int64_t step) { return in.expr(composite::iota(in.b, in.b.i64(count))) * step; };
+  for (const auto& [axis, along] : {std::pair(3, across), {2, down}}) {
+    const Expr sources = multiples(along.kernel, along.dilation).unsqueeze({1}) + multiples(along.output, along.stride);
+    x = x.apply(op::kGather, {sources}, {{"axis", axis}});
+  }
+  return {x.transpose({0, 2, 4, 1, 3, 5}).reshape_to(join_dims(in.b, {x.dim(0), -1, down.output, across.output}))};
+}
+
 // Pools one axis to `size` windows that may overlap and differ in length.
 Expr pool_adaptively(Expr x, int64_t axis, int64_t size, bool is_max) {
   Builder& b = x.builder();
@@ -228,6 +243,7 @@ Mappings window_layers() {
       {"AvgPool", import_average_pool},
       {"Convolution", [](LayerReader& in) { return convolve(in, /*is_grouped=*/false); }},
       {"ConvolutionBackpropData", [](LayerReader& in) { return convolve_backwards(in, /*is_grouped=*/false); }},
+      {"ExtractImagePatches", import_image_patches},
       {"GridSample", import_grid_sample},
       {"GroupConvolution", [](LayerReader& in) { return convolve(in, /*is_grouped=*/true); }},
       {"GroupConvolutionBackpropData", [](LayerReader& in) { return convolve_backwards(in, /*is_grouped=*/true); }},

@@ -141,6 +141,7 @@ REDUCTIONS = [
     layer("ScaledDotProductAttention", 13, x(2, 4, 4), x(2, 4, 4), x(2, 4, 6), causal=True),
     layer("DFT", 7, x(2, 5, 4, 2), [1, 2], [6, 3]),
     layer("IDFT", 7, x(2, 5, 4, 2), [-1]),
+    layer("STFT", 15, x(2, 20), weights(5), 8, 3, transpose_frames=True),
     layer("RDFT", 9, x(2, 5, 6), [1, 2]),
     layer("IRDFT", 9, x(2, 5, 4, 2), [2], [7]),
 ]
@@ -305,6 +306,7 @@ WINDOWS = [
         )
         for mode in ["asymmetric", "half_pixel_for_nn", "half_pixel"]
     ),
+    layer("ExtractImagePatches", 3, x(1, 2, 6, 7), sizes=[3, 2], strides=[2, 1], rates=[1, 3], auto_pad="same_upper"),
     layer("AdaptiveAvgPool", 8, x(1, 2, 7, 5), [3, 1]),
     layer("AdaptiveMaxPool", 8, x(1, 2, 7, 5), [3, 2], index_element_type="i32"),
     layer("GroupConvolution", 1, x(1, 4, 6, 7), weights(2, 3, 2, 3, 2), **WINDOW),

@@ -65,7 +65,9 @@ LOWERINGS = {
     ),
     "If(Less(%n, 2)) () { return Neg(%x) } () { return %x }": lambda x: x,
     "Loop(Sub(%n, 9), true, %x; carried=1, sliced=0) (%i: i64[], %a: f32[2,4,4]) { return true, Neg(%x) }": lambda x: x,
-    "Loop(Sub(%n, 3), true, %x; carried=0, sliced=1) (%i: i64[], %r: f32[4,4]) { return true, Neg(%r) }": lambda x: x[:0],
+    "Loop(Sub(%n, 3), true, %x; carried=0, sliced=1) (%i: i64[], %r: f32[4,4]) { return true, Neg(%r) }": lambda x: x[
+        :0
+    ],
     "Loop(2, true, %x; carried=0, sliced=1) (%i: i64[], %row: f32[4,4]) { return true, Neg(%row) }": np.negative,
 }
 
