@@ -20,8 +20,6 @@ const std::map<std::string, Mapping>& mappings_by_kind() {
   return table;
 }
 
-bool is_port(const Layer& layer) { return layer.kind == "parameter" || layer.kind == "result"; }
-
 std::shared_ptr<const Origin> origin_of(const Layer& layer) {
   Origin origin{std::string(layer.name), std::string(layer.type)};
   for (const pugi::xml_attribute attribute : layer.xml.child("data").attributes()) {
@@ -84,7 +82,7 @@ void Importer::build_body(Builder& b, const Net& body, LayerValues& values) {
   if (&b.graph() == &main_) return;  // The names in a branch that was inlined could clash with the model's own.
   for (const int position : order) {
     const Layer& layer = body.layers[position];
-    for (size_t i = 0; i < layer.outputs.size() && !is_port(layer); ++i) {
+    for (size_t i = 0; i < layer.outputs.size() && layer.kind != "parameter"; ++i) {
       Value* value = values[position][i];
       if (value != nullptr && &value->graph() == &b.graph() && value->names.empty())
         value->names = tensor_names(layer, i);
@@ -109,7 +107,8 @@ void count_layers(const Net& net, std::span<const int> order, OpCensus& census, 
     if (layer.opset == 0) {
       census.add(fmt::format("{} (version '{}')", layer.type, layer.xml.attribute("version").value()), false);
     } else {
-      census.add(layer.type, is_port(layer) || mappings_by_kind().contains(layer.kind));
+      census.add(layer.type,
+                 layer.kind == "parameter" || layer.kind == "result" || mappings_by_kind().contains(layer.kind));
     }
     for (const char* section : {"body", "then_body", "else_body"}) {
       if (!layer.xml.child(section)) continue;

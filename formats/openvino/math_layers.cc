@@ -30,16 +30,25 @@ Values broadcast_inputs(LayerReader& in, int count, int widest = 0) {
   for (int i = 0; i < count; ++i) {
     const Expr x = mode == "pdpd" && i != widest ? align_from_axis(in.input(i), whole, axis) : in.input(i);
     inputs.push_back(x);
-    if (mode != "numpy" && !merge(whole->shape(), mode == "pdpd" ? broadcast(whole->shape(), x->shape()) : x->shape())) {
+    if (mode != "numpy" &&
+        !merge(whole->shape(), mode == "pdpd" ? broadcast(whole->shape(), x->shape()) : x->shape())) {
       fail("with auto_broadcast=\"{}\", {} does not fit {}", mode, x->type(), whole->type());
     }
   }
   return inputs;
 }
 
+// On booleans, the bitwise layers are the logical ones.
+const OpDef& for_type(const OpDef& op, DType dtype) {
+  if (dtype != DType::boolean) return op;
+  if (&op == &op::kBitAnd) return op::kAnd;
+  if (&op == &op::kBitOr) return op::kOr;
+  if (&op == &op::kBitXor) return op::kXor;
+  return &op == &op::kBitNot ? op::kNot : op;
+}
+
 Expr binary(LayerReader& in, const OpDef& op) {
-  const OpDef* logical = &op == &op::kBitAnd ? &op::kAnd : &op == &op::kBitOr ? &op::kOr : &op == &op::kBitXor ? &op::kXor : &op;
-  return in.expr(in.b.add(in.input(0)->dtype() == DType::boolean ? *logical : op, broadcast_inputs(in, 2)));
+  return in.expr(in.b.add(for_type(op, in.input(0)->dtype()), broadcast_inputs(in, 2)));
 }
 
 Values import_divide(LayerReader& in) {
@@ -52,9 +61,7 @@ Values import_squared_difference(LayerReader& in) {
   return {difference * difference};
 }
 
-Values import_bitwise_not(LayerReader& in) {
-  return {in.input(0).apply(in.input(0)->dtype() == DType::boolean ? op::kNot : op::kBitNot)};
-}
+Values import_bitwise_not(LayerReader& in) { return {in.input(0).apply(for_type(op::kBitNot, in.input(0)->dtype()))}; }
 
 // An integer bound is rounded inwards, and limited to what the type holds.
 Value* clamp_bound(Builder& b, double bound, DType dtype, bool is_lower) {
@@ -136,7 +143,9 @@ Values reduce_with(LayerReader& in, Value* (*lowering)(Builder&, Value*, Value*,
   return {lowering(in.b, in.input(0), in.vector_input(1), in.flag("keep_dims"))};
 }
 
-Values softmax(LayerReader& in, const OpDef& op) { return {in.input(0).apply(op, {}, {{"axis", in.integer("axis", 1)}})}; }
+Values softmax(LayerReader& in, const OpDef& op) {
+  return {in.input(0).apply(op, {}, {{"axis", in.integer("axis", 1)}})};
+}
 
 Values import_cum_sum(LayerReader& in) {
   return {in.input(0).apply(op::kCumSum, {in.has_input(1) ? in.input(1) : in.b.i64(0)},
@@ -191,7 +200,8 @@ Values import_batch_norm(LayerReader& in) {
 }
 
 Values import_group_norm(LayerReader& in) {
-  return {composite::group_norm(in.b, in.input(0), in.integer("num_groups"), in.input(1), in.input(2), in.real("epsilon"))};
+  return {
+      composite::group_norm(in.b, in.input(0), in.integer("num_groups"), in.input(1), in.input(2), in.real("epsilon"))};
 }
 
 Values import_matmul(LayerReader& in) {
@@ -238,8 +248,12 @@ Mappings math_layers() {
       {"Clamp", import_clamp},
       {"CumSum", import_cum_sum},
       {"Divide", import_divide},
-      {"Einsum", [](LayerReader& in) -> Values { return {composite::einsum(in.b, in.exact_text("equation"), in.all_inputs())}; }},
-      {"Elu", [](LayerReader& in) -> Values { return {in.input(0).apply(op::kElu, {}, {{"alpha", in.real("alpha")}})}; }},
+      {"Einsum",
+       [](LayerReader& in) -> Values { return {composite::einsum(in.b, in.exact_text("equation"), in.all_inputs())}; }},
+      {"Elu",
+       [](LayerReader& in) -> Values {
+         return {in.input(0).apply(op::kElu, {}, {{"alpha", in.real("alpha")}})};
+       }},
       {"FakeQuantize", import_fake_quantize},
       {"GRN", [](LayerReader& in) { return normalize_l2(in.input(0), in.b.i64s({1}), op::kAdd, in.real("bias")); }},
       {"Gelu", import_gelu},
@@ -264,7 +278,8 @@ Mappings math_layers() {
       {"ReduceLogicalOr", [](LayerReader& in) { return reduce(in, op::kReduceMax); }},
       {"Round", import_round},
       {"ScaledDotProductAttention", import_attention},
-      {"Select", [](LayerReader& in) -> Values { return {in.b.add(op::kSelect, broadcast_inputs(in, 3, /*widest=*/1))}; }},
+      {"Select",
+       [](LayerReader& in) -> Values { return {in.b.add(op::kSelect, broadcast_inputs(in, 3, /*widest=*/1))}; }},
       {"Selu", import_selu},
       {"SoftMax", [](LayerReader& in) { return softmax(in, op::kSoftmax); }},
       lowered("SoftSign", composite::softsign),
@@ -278,7 +293,8 @@ Mappings math_layers() {
   for (const DirectOp& row : kBinaryOps) {
     rows.push_back({row.type, [&row](LayerReader& in) -> Values { return {binary(in, *row.op)}; }});
   }
-  for (const DirectOp& row : kReduceOps) rows.push_back({row.type, [&row](LayerReader& in) { return reduce(in, *row.op); }});
+  for (const DirectOp& row : kReduceOps)
+    rows.push_back({row.type, [&row](LayerReader& in) { return reduce(in, *row.op); }});
   return rows;
 }
 

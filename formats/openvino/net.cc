@@ -53,7 +53,9 @@ void add_ports(Layer& layer, int position, PortPositions& inputs, PortPositions&
     add_port(outputs, position, port, layer.outputs.size());
     layer.outputs.push_back({port});
   }
-  if (layer.kind == "result" && layer.inputs.size() != 1) fail("a Result has one input");
+  if (layer.kind == "result" && (layer.inputs.size() != 1 || !layer.outputs.empty())) {
+    fail("a Result has one input and no output");
+  }
   if (layer.kind == "parameter" && layer.outputs.size() != 1) fail("a Parameter has one output");
 }
 
@@ -115,14 +117,16 @@ Net::Net(pugi::xml_node xml) {
 
   for (const pugi::xml_node edge : xml.child("edges").children("edge")) {
     const auto end_of = [&](const PortPositions& ports, const char* layer_key, const char* port_key) {
-      const auto found = ports.find({position_of(integer_attribute(edge, layer_key)), integer_attribute(edge, port_key)});
+      const auto found =
+          ports.find({position_of(integer_attribute(edge, layer_key)), integer_attribute(edge, port_key)});
       if (found == ports.end()) {
         fail("an edge names port {} of layer {}, which does not exist", edge.attribute(port_key).value(),
              edge.attribute(layer_key).value());
       }
       return Endpoint{found->first.first, found->second};
     };
-    const Endpoint from = end_of(output_ports, "from-layer", "from-port"), to = end_of(input_ports, "to-layer", "to-port");
+    const Endpoint from = end_of(output_ports, "from-layer", "from-port"),
+                   to = end_of(input_ports, "to-layer", "to-port");
     Endpoint& source = layers[to.layer].inputs[to.output];
     if (source.layer >= 0) fail("two edges lead to input {} of layer '{}'", to.output, layers[to.layer].name);
     source = from;

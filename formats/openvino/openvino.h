@@ -8,8 +8,8 @@
 
 namespace assay {
 
-/// Reads OpenVINO IR v10 or v11: the .xml at `path`, and the .bin beside it. Of the options it uses only the names, to
-/// keep layers that no Result needs; the caller applies cuts, shapes and frozen values.
+/// Reads OpenVINO IR v10 or v11: the .xml at `path`, and the .bin beside it. It builds only what the chosen outputs
+/// need; the caller applies the cut, the shapes and the frozen values.
 Model read_openvino(const std::filesystem::path& path, const ReadOptions& options = {});
 
 /// The layer types in the file, bodies included.

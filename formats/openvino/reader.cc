@@ -101,7 +101,8 @@ class ModelReader {
     if (document.root.child("pre-process")) fail("the <pre-process> block, with its mean values, is not supported");
   }
 
-  Model read(const Names& chosen_outputs) {
+  Model read(const ReadOptions& options) {
+    const Names& chosen_outputs = options.outputs;
     // Building only what the chosen outputs need lets a user cut off layers that are not supported.
     const std::vector<Endpoint> chosen = names_.find_all(chosen_outputs);
     const std::vector<int> order = net_.needed_for(roots(chosen));
@@ -109,7 +110,7 @@ class ModelReader {
     count_layers(net_, order, census);
     census.require_supported("OpenVINO");
 
-    add_inputs();
+    add_inputs(options);
     importer_.build(builder_, net_, order, values_);
     name_values();
     if (chosen.empty()) add_results();
@@ -133,28 +134,37 @@ class ModelReader {
     return layers;
   }
 
-  void add_inputs() {
+  void add_inputs(const ReadOptions& options) {
     std::unordered_set<std::string> taken;
     for (const int position : net_.parameters) {
       const Layer& layer = net_.layers[position];
-      LayerReader parameter(importer_, builder_, layer, {});
-      const Type type = within([&] { return layer.place(); }, [&] { return declared_type(parameter); });
-      // OpenVINO's reader changes the types of a version 10 model's ports, so references carry the changed ones.
-      const DType given = is_v10_ && type.dtype == DType::f16 ? DType::f32 : type.dtype;
-      values_[position] = {builder_.cast(model_.graph->add_input(Type{given, type.shape}), type.dtype)};
       model_.inputs.push_back(make_port(tensor_names(layer, 0), {std::string(layer.name)}, taken));
-      if (const Layer stored{layer.mark(kDefaultMark)}; stored.xml) {
-        LayerReader constant(importer_, builder_, stored, {});
-        model_.inputs.back().fallback = read_constant(constant);
-      }
+      within([&] { return layer.place(); },
+             [&] { values_[position] = {add_input(layer, model_.inputs.back(), options)}; });
     }
+  }
+
+  Value* add_input(const Layer& layer, Port& port, const ReadOptions& options) {
+    LayerReader parameter(importer_, builder_, layer, {});
+    Type type = declared_type(parameter);
+    // The caller applies the shapes that were asked for, but many layers cannot be built without a rank.
+    if (const auto asked = options.shapes.find(port.name); asked != options.shapes.end() && !type.shape.has_rank()) {
+      type.shape = Shape::of_rank(static_cast<int>(asked->second.size()));
+    }
+    if (const Layer stored{layer.mark(kDefaultMark)}; stored.xml) {
+      LayerReader constant(importer_, builder_, stored, {});
+      port.fallback = read_constant(constant);
+    }
+    // OpenVINO's reader changes the types of a version 10 model's ports, so references carry the changed ones.
+    const DType given = is_v10_ && type.dtype == DType::f16 ? DType::f32 : type.dtype;
+    return builder_.cast(model_.graph->add_input(Type{given, type.shape}), type.dtype);
   }
 
   void name_values() {
     for (int position = 0; position < std::ssize(net_.layers); ++position) {
       if (values_[position].empty()) continue;
       for (int output = 0; output < std::ssize(net_.layers[position].outputs); ++output) {
-        Value* value = net_.layers[position].kind == "result" ? nullptr : values_[position][output];
+        Value* value = values_[position][output];
         const Names& names = names_.of({position, output});
         if (value != nullptr) value->names.insert(value->names.end(), names.begin(), names.end());
       }
@@ -200,9 +210,8 @@ class ModelReader {
 }  // namespace openvino
 
 Model read_openvino(const std::filesystem::path& path, const ReadOptions& options) {
-  return openvino::with_document(path, [&](const openvino::Document& document) {
-    return openvino::ModelReader(path, document).read(options.outputs);
-  });
+  return openvino::with_document(
+      path, [&](const openvino::Document& document) { return openvino::ModelReader(path, document).read(options); });
 }
 
 std::vector<OpCount> count_openvino_ops(const std::filesystem::path& path) {

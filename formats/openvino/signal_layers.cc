@@ -1,5 +1,7 @@
 // Fourier transforms.
 
+#include <algorithm>
+
 #include "core/ops/shape_rules.h"
 #include "formats/openvino/layer_reader.h"
 
@@ -20,15 +22,15 @@ Expr as_complex(Expr real) { return with_length(real.unsqueeze({-1}), real->rank
 Expr mirrored_spectrum(Expr half, int64_t axis, Expr length) {
   Builder& b = half.builder();
   half = with_length(half, axis, length / 2 + 1);
-  const Expr mirror = half.apply(
-      op::kSlice, {((length - 1) / 2).reshape({1}), b.i64s({0}), b.i64s({axis}), b.i64s({-1})});
+  const Expr mirror =
+      half.apply(op::kSlice, {((length - 1) / 2).reshape({1}), b.i64s({0}), b.i64s({axis}), b.i64s({-1})});
   return half.like(b.concat({half, mirror * b.constant(Tensor::i64s({1, -1}).cast(half->dtype()))}, axis));
 }
 
 Values fourier(LayerReader& in, bool is_real, bool is_inverse) {
   Expr x = in.input(0);
   if (is_real && !is_inverse) x = as_complex(x);
-  const Dims axes = distinct_axes(in.constant_ints(1), x->rank() - 1);
+  const Dims axes = distinct_axes(in.constant_ints(1), std::max(x->rank() - 1, 0));
   const Dims sizes = in.has_input(2) ? in.constant_ints(2) : Dims(axes.size(), -1);
   if (axes.empty() || sizes.size() != axes.size()) fail("there must be at least one axis, and one size for each");
   for (size_t i = 0; i < axes.size(); ++i) {

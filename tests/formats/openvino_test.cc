@@ -169,6 +169,13 @@ TEST_F(OpenVino, ChosenOutputsLeaveUnsupportedLayersBehind) {
   EXPECT_TRUE(is_identical(run(read(xml, "", {.outputs = {"n1"}}), {floats("-3")}), floats("3")));
 }
 
+TEST_F(OpenVino, AShapeThatIsAskedForGivesTheRank) {
+  const std::string xml =
+      Xml().parameter("f32", "...").layer("ShuffleChannels", {0}, "axis='-1' group='2'").result(1).net();
+  EXPECT_TRUE(
+      is_identical(run(read(xml, "", {.shapes = {{"n0", {-1}}}}), {floats("[1, 2, 3, 4]")}), floats("[1, 3, 2, 4]")));
+}
+
 TEST_F(OpenVino, BrokenFilesAreNamedErrors) {
   const std::string good = Xml()
                                .parameter("f32", "2")
