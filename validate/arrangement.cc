@@ -58,7 +58,7 @@ std::vector<Arrangement> transposes(const Dims& from, const Dims& to) {
 
 Arrangement Arrangement::between(const Tensor& from, const Tensor& to) {
   Arrangement best;
-  double least = probe(best, from, to, __builtin_inf());
+  double least = probe(best, from, to, std::numeric_limits<double>::infinity());
   if (least == 0) return best;
   const Dims from_axes = without_ones(from.dims()), to_axes = without_ones(to.dims());
   // Where nothing comes close, the shapes alone decide.

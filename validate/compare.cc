@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cfloat>
 #include <cmath>
+#include <limits>
 #include <map>
 
+#include "core/ops/ops.h"
+#include "core/signature.h"
 #include "core/tensor_list.h"
+#include "validate/each_isa.h"
 
 namespace assay {
 namespace {
@@ -28,6 +31,14 @@ std::vector<__int128> exact_integers(const Tensor& tensor) {
   return exact;
 }
 
+/// The magnitude with its fraction bits cleared.
+template <class T>
+T power_of_two_below(T value) {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  return __builtin_bit_cast(
+      T, __builtin_bit_cast(Bits, value) & __builtin_bit_cast(Bits, std::numeric_limits<T>::infinity()));
+}
+
 Agreement agreement_of_integers(const Tensor& got, const Tensor& want) {
   Agreement sums{.elements = got.size()};
   if (identical(got, want)) return sums;
@@ -40,22 +51,27 @@ Agreement agreement_of_integers(const Tensor& got, const Tensor& want) {
 }
 
 // Free of branches, so that it becomes vector code.
-Agreement agreement_of_floats(const double* got, const double* want, int64_t count, const Tolerance& tolerance,
-                              const FloatFormat& format) {
+template <class T>
+[[gnu::always_inline]] inline Agreement agreement_of_floats(const T* got, const T* want, int64_t count,
+                                                            const Tolerance& tolerance, const FloatFormat& format) {
+  constexpr T kLargest = std::numeric_limits<T>::max();
+  const T rtol = std::min<double>(tolerance.rtol, kLargest), atol = std::min<double>(tolerance.atol, kLargest);
+  const T epsilon = format.epsilon, tiny = format.tiny;
   double exceeding = 0, error_sum = 0, products = 0, got_squares = 0, want_squares = 0;
-  double max_error = 0, max_ulps = 0, max_mixed = 0;
+  T max_error = 0, max_ulps = 0, max_mixed = 0;
 #pragma omp simd reduction(+ : exceeding, error_sum, products, got_squares, want_squares) \
     reduction(max : max_error, max_ulps, max_mixed)
   for (int64_t i = 0; i < count; ++i) {
-    const double error = error_between(got[i], want[i]);
-    const double g = std::abs(got[i]) <= DBL_MAX ? got[i] : 0;
-    const double w = std::abs(want[i]) <= DBL_MAX ? want[i] : 0;
-    const double ulps = error / format.ulp(w), mixed = error / (1 + std::abs(w));
-    exceeding += error > allowance(tolerance, w) ? 1.0 : 0.0;
+    const T error = error_between(got[i], want[i]);
+    const T g = std::abs(got[i]) <= kLargest ? got[i] : 0, w = std::abs(want[i]) <= kLargest ? want[i] : 0;
+    const T ulp = power_of_two_below(w) * epsilon, allowed = atol + rtol * std::abs(w);
+    const T ulps = error / (ulp > tiny ? ulp : tiny), mixed = error / (1 + std::abs(w));
+    const T exceeds = error > (allowed < kLargest ? allowed : kLargest) ? 1 : 0;
+    exceeding += exceeds;
     error_sum += error;
-    products += g * w;
-    got_squares += g * g;
-    want_squares += w * w;
+    products += static_cast<double>(g) * w;
+    got_squares += static_cast<double>(g) * g;
+    want_squares += static_cast<double>(w) * w;
     max_error = error > max_error ? error : max_error;
     max_ulps = ulps > max_ulps ? ulps : max_ulps;
     max_mixed = mixed > max_mixed ? mixed : max_mixed;
@@ -65,21 +81,16 @@ Agreement agreement_of_floats(const double* got, const double* want, int64_t cou
           .error_sum = error_sum,
           .max_error = max_error,
           .has_floats = true,
-          .max_ulps = max_ulps,
+          .max_ulps = std::min(max_ulps, kLargest),
           .max_mixed_error = max_mixed,
           .products = products,
           .got_squares = got_squares,
           .want_squares = want_squares};
 }
 
-int64_t position_of_largest(const float* row, int64_t length) {
-  int64_t position = 0;
-  float largest = row[0];
-  for (int64_t i = 1; i < length; ++i) {
-    position = row[i] > largest ? i : position;
-    largest = row[i] > largest ? row[i] : largest;
-  }
-  return position;
+ASSAY_FOR_EACH_ISA Agreement agreement_of_f32(const float* got, const float* want, int64_t count,
+                                              const Tolerance& tolerance) {
+  return agreement_of_floats(got, want, count, tolerance, FloatFormat::of(DType::f32));
 }
 
 std::string element_text(const Tensor& tensor, int64_t index) {
@@ -124,11 +135,7 @@ FloatFormat FloatFormat::of(DType dtype) {
 
 FloatFormat FloatFormat::coarser(DType a, DType b) { return of(a).epsilon > of(b).epsilon ? of(a) : of(b); }
 
-double FloatFormat::ulp(double value) const {
-  constexpr uint64_t kExponentBits = uint64_t{0x7ff} << 52;
-  const double step = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & kExponentBits) * epsilon;
-  return step > tiny ? step : tiny;
-}
+double FloatFormat::ulp(double value) const { return std::max(power_of_two_below(value) * epsilon, tiny); }
 
 std::optional<std::string> mismatch_of(const Tensor& got, const Tensor& want) {
   if (got.is_list() != want.is_list()) return got.is_list() ? "is a list, not a tensor" : "is a tensor, not a list";
@@ -193,6 +200,20 @@ std::vector<double> errors_between(const Tensor& got, const Tensor& want) {
   return errors;
 }
 
+double rms_of(std::span<const double> values) {
+  double peak = 0, sum = 0;
+  for (const double value : values) peak = std::isfinite(value) ? std::max(peak, std::abs(value)) : peak;
+  if (peak == 0) return 0;
+  for (const double value : values) sum += std::isfinite(value) ? (value / peak) * (value / peak) : 0;
+  return peak * std::sqrt(sum / values.size());
+}
+
+double median_of(std::span<const double> values) {
+  std::vector<double> sorted(values.begin(), values.end());
+  std::nth_element(sorted.begin(), sorted.begin() + sorted.size() / 2, sorted.end());
+  return sorted[sorted.size() / 2];
+}
+
 Tolerance screen_for(const Tensor& got, const Tensor& want) {
   if (!is_float(got.dtype()) || !is_float(want.dtype())) return {};
   const FloatFormat format = FloatFormat::coarser(got.dtype(), want.dtype());
@@ -202,6 +223,9 @@ Tolerance screen_for(const Tensor& got, const Tensor& want) {
 
 Agreement Agreement::of(const Tensor& got, const Tensor& want, const Tolerance& tolerance) {
   if (!is_float(got.dtype())) return agreement_of_integers(got, want);
+  if (got.dtype() == DType::f32 && want.dtype() == DType::f32) {
+    return agreement_of_f32(got.data<float>(), want.data<float>(), got.size(), tolerance);
+  }
   const FloatFormat format = FloatFormat::coarser(got.dtype(), want.dtype());
   Agreement sums;
   for_each_block(got, want, [&](const double* ours, const double* theirs, int64_t count) {
@@ -211,12 +235,11 @@ Agreement Agreement::of(const Tensor& got, const Tensor& want, const Tolerance& 
 }
 
 void Agreement::add_top1(const Tensor& got, const Tensor& want) {
-  const Tensor ours = got.cast(DType::f32), theirs = want.cast(DType::f32);
-  const int64_t length = got.dim(-1);
-  for (int64_t begin = 0; begin < got.size(); begin += length, ++rows) {
-    agreeing_rows += position_of_largest(ours.data<float>() + begin, length) ==
-                     position_of_largest(theirs.data<float>() + begin, length);
-  }
+  const auto winners = [](const Tensor& scores) { return compute(op::kArgMax, {scores}, {{"axis", -1}}); };
+  const Tensor ours = winners(got), theirs = winners(want);
+  const int64_t *a = ours.data<int64_t>(), *b = theirs.data<int64_t>();
+  rows += ours.size();
+  for (int64_t i = 0; i < ours.size(); ++i) agreeing_rows += a[i] == b[i];
 }
 
 void Agreement::add(const Agreement& other) {

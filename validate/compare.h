@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -36,18 +38,25 @@ Tensor flattened(const Tensor& value);
 void for_each_block(const Tensor& a, const Tensor& b, FunctionRef<void(const double*, const double*, int64_t)> work);
 
 /// |got - want|, where NaN equals NaN and an infinity itself, and either is infinitely far from anything else.
-inline double error_between(double got, double want) {
-  const double error = __builtin_fabs(got - want);
+template <class T>
+T error_between(T got, T want) {
+  const T error = std::abs(got - want);
   const bool same = (got == want) | ((got != got) & (want != want));
-  return same ? 0 : error == error ? error : __builtin_inf();
+  return same ? 0 : error == error ? error : std::numeric_limits<T>::infinity();
 }
 /// That, for each element of two tensors of one kind and size. Integers are subtracted exactly.
 std::vector<double> errors_between(const Tensor& got, const Tensor& want);
 
+/// Values that are not finite count as zero.
+double rms_of(std::span<const double> values);
+
+/// There must be at least one value.
+double median_of(std::span<const double> values);
+
 /// What a tolerance allows beside `want`.
 inline double allowance(const Tolerance& tolerance, double want) {
-  const double magnitude = __builtin_fabs(want);
-  return tolerance.atol + tolerance.rtol * (magnitude < __builtin_inf() ? magnitude : 0);
+  const double magnitude = std::abs(want);
+  return tolerance.atol + tolerance.rtol * (std::isfinite(magnitude) ? magnitude : 0);
 }
 /// A few ulps: agreement that needs no further argument.
 Tolerance screen_for(const Tensor& got, const Tensor& want);

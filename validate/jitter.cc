@@ -3,13 +3,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <bit>
 #include <cfloat>
 #include <cmath>
 
 #include "core/ops/ops.h"
-#include "core/parallel.h"
 #include "validate/compare.h"
+#include "validate/disturb.h"
 
 namespace assay {
 namespace {
@@ -17,60 +16,6 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// Uniform jitter of this many epsilons has the variance of rounding to nearest.
 constexpr double kRoundingAmplitude = 0.36;
-/// A value whose last bits are zero was almost surely computed exactly: for f32, and for an f16 that was widened.
-constexpr uint32_t kExactMask = (1U << 8) - 1, kExactHalfMask = (1U << 18) - 1;
-
-/// Each element x becomes x + r * (relative * |x| + absolute * |scale|), for an r in [-1, 1].
-struct Disturbance {
-  uint32_t seed = 0;
-  /// Otherwise r depends on the value alone, as rounding does, so that equal elements stay equal.
-  bool by_position = false;
-  double relative = 0, absolute = 0;
-  Tensor scale;              ///< Of the same shape; none for 1.
-  uint32_t spared_mask = 0;  ///< Elements with none of these bits are left alone.
-  double low = -kInfinity, high = kInfinity;
-};
-
-template <class T>
-void disturb_range(const T* x, const T* scale, T* y, int64_t begin, int64_t end, const Disturbance& how) {
-  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  const T relative = how.relative * 0x1p-31, low = how.low, high = how.high;
-  const T scaled = how.scale ? how.absolute * 0x1p-31 : 0, unscaled = how.scale ? 0 : how.absolute * 0x1p-31;
-  const uint32_t seed = how.seed * 0x9e3779b1U, stride = how.by_position ? 0x9e3779b1U : 0;
-  const uint32_t spared = how.spared_mask, spares_none = spared == 0;
-#pragma omp simd
-  for (int64_t i = begin; i < end; ++i) {
-    const Bits bits = std::bit_cast<Bits>(x[i]);
-    const auto last_bits = static_cast<uint32_t>(bits);
-    uint32_t hash = (last_bits ^ static_cast<uint32_t>(bits >> 16)) + seed + static_cast<uint32_t>(i) * stride;
-    hash = (hash ^ hash >> 15) * 0x85ebca6bU;
-    hash = (hash ^ hash >> 13) * 0xc2b2ae35U;
-    const T r = static_cast<T>(static_cast<int32_t>(hash));
-    T moved = x[i] + (r * relative * std::abs(x[i]) + r * (scaled * std::abs(scale[i]) + unscaled));
-    moved = moved < low ? 2 * low - moved : moved;
-    moved = moved > high ? 2 * high - moved : moved;
-    const bool may_move = ((last_bits & spared) | spares_none) != 0;
-    y[i] = may_move & (std::abs(moved) <= std::numeric_limits<T>::max()) ? moved : x[i];
-  }
-}
-
-bool holds_floats(const Tensor& tensor) { return !tensor.is_list() && is_float(tensor.dtype()); }
-
-Tensor disturbed(const Tensor& tensor, Disturbance how) {
-  if (!holds_floats(tensor) || (how.relative == 0 && how.absolute == 0)) return tensor;
-  const bool is_half = size_of(tensor.dtype()) == 2;
-  if (is_half && how.spared_mask != 0) how.spared_mask = kExactHalfMask;
-  const Tensor x = is_half ? tensor.cast(DType::f32) : tensor;
-  const Tensor scale = how.scale ? how.scale.cast(x.dtype()) : x;
-  Tensor y(x.dtype(), x.dims());
-  with_float(x.dtype(), [&]<class T>() {
-    const T *from = x.data<T>(), *scales = scale.data<T>();
-    parallel_for(x.size(), 1.0, [&](int64_t begin, int64_t end) {
-      disturb_range(from, scales, y.mutable_data<T>(), begin, end, how);
-    });
-  });
-  return y.cast(tensor.dtype());
-}
 
 /// What the absolute error of an op's usual implementations grows with, beside the result's own ulp.
 enum class ErrorScale : uint8_t {
@@ -251,7 +196,7 @@ Tensor JitteredRun::constant(const Value& value) {
   return disturbed(*value.known(), {.seed = jitter_.seed + 0x2545f491U * value.id(),
                                     .relative = half.epsilon * kRoundingAmplitude,
                                     .absolute = half.tiny / 2,
-                                    .spared_mask = kExactHalfMask});
+                                    .spare = Spare::short_halves});
 }
 
 std::vector<Tensor> JitteredRun::run_node(const Node& node, std::span<const Tensor> inputs) {
@@ -267,8 +212,8 @@ std::vector<Tensor> JitteredRun::run_node(const Node& node, std::span<const Tens
   return outputs;
 }
 
-// A rounded sum of n terms is the exact sum of terms that are each off by about sqrt(n) roundoffs. Disturbing one
-// factor so gives the roundoff times the sum of the terms' magnitudes, with no second product to find that sum.
+// A sum of n terms, added one by one, is the exact sum of terms that are each off by some sqrt(n) roundoffs. Disturbing
+// one factor so gives the roundoff times the sum of the terms' magnitudes, with no second product to find that sum.
 std::vector<Tensor> JitteredRun::run_sum(const Node& node, std::vector<Tensor> inputs) {
   const DType dtype = inputs[0].dtype();
   const bool has_two_factors = inputs.size() > 1 && holds_floats(inputs[1]);
@@ -278,31 +223,35 @@ std::vector<Tensor> JitteredRun::run_sum(const Node& node, std::vector<Tensor> i
   if (!is_exact) {
     // Weights stay as they are, and so stay packed, unless they too are rounded to a narrower type.
     const size_t varying = has_two_factors && node.input(0)->is_constant() ? 1 : 0;
-    for (size_t i = 0; i < (has_two_factors ? 2 : 1); ++i) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
       const double relative = jitter_.precision != DType::f32 ? amplitude(dtype)
-                              : i == varying                  ? epsilon * spread / 2
+                              : i == varying                  ? epsilon * spread / 4
                                                               : 0;
       inputs[i] = disturbed(inputs[i], {.seed = next_seed(), .by_position = true, .relative = relative});
     }
   }
   std::vector<Tensor> outputs = evaluate_node(node, node.attrs, inputs);
   // Terms of one sign that are added one by one drift further, which shows only in very long sums.
-  outputs[0] = disturbed(outputs[0], {.seed = next_seed(),
-                                      .by_position = true,
-                                      .relative = amplitude(dtype) + epsilon * spread / 32,
-                                      .spared_mask = is_exact ? kExactMask : 0});
+  disturb_in_place(outputs[0], {.seed = next_seed(),
+                                .by_position = true,
+                                .relative = amplitude(dtype) + epsilon * spread / 16,
+                                .spare = is_exact ? Spare::short_values : Spare::none});
   return outputs;
 }
 
 std::vector<Tensor> JitteredRun::run_function(const Node& node, std::vector<Tensor> inputs) {
-  const Function function = function_of(node.op());
+  Function function = function_of(node.op());
+  if (node.is(op::kSoftmax) || node.is(op::kLogSoftmax)) {
+    // A running sum that starts with the largest term loses each of the smallest.
+    function.ulps += inputs[0].dim(node.attrs.integer("axis")) / 128.0;
+  }
   const DType dtype = node.output()->dtype();
   const double epsilon = jitter_.gain * std::min<double>(FloatFormat::of(dtype).epsilon, FLT_EPSILON);
   // One seed per op, so that a value which the graph computes twice is the same both times.
   const auto seed =
       static_cast<uint32_t>(XXH3_64bits_withSeed(node.op().name.data(), node.op().name.size(), jitter_.seed));
   if (function.disturbs_input) {
-    inputs[0] = disturbed(inputs[0], {.seed = ~seed, .relative = epsilon, .spared_mask = kExactMask});
+    inputs[0] = disturbed(inputs[0], {.seed = ~seed, .relative = epsilon, .spare = Spare::short_values});
   }
   std::vector<Tensor> outputs = evaluate_node(node, node.attrs, inputs);
   for (Tensor& output : outputs) {
@@ -311,16 +260,16 @@ std::vector<Tensor> JitteredRun::run_function(const Node& node, std::vector<Tens
                     .relative = amplitude(dtype) + (function.ulps - 1) * epsilon,
                     .low = function.low,
                     .high = function.high};
-    how.absolute = function.scale == ErrorScale::none ? 0 : epsilon / 2;
+    how.absolute = function.scale == ErrorScale::none ? 0 : function.ulps * epsilon / 2;
     // A saturated tanh is exactly 1 here, and need not be elsewhere.
-    if (function.scale == ErrorScale::none && !node.is(op::kTanh)) how.spared_mask = kExactMask;
+    if (function.scale == ErrorScale::none && !node.is(op::kTanh)) how.spare = Spare::short_values;
     if (function.scale == ErrorScale::input) how.scale = inputs[0];
     if (function.scale == ErrorScale::gain && inputs.size() > 1) {
       how.scale = compute(op::kBroadcast, {inputs[1], Tensor::i64s(output.dims())});
     }
     if (function.scale >= ErrorScale::typical) how.absolute *= 2 * typical_magnitude(output);
     if (function.scale == ErrorScale::grid) how.absolute *= coordinate_growth(node, inputs[0], output);
-    output = disturbed(output, how);
+    disturb_in_place(output, how);
   }
   return outputs;
 }

@@ -15,6 +15,8 @@ constexpr double kJumpShare = 1.0 / 7;
 /// When this share of a quantized output moves between runs, any of its elements might.
 constexpr double kRestlessShare = 0.005;
 
+constexpr size_t kMinRowLength = 16;
+
 struct RunResult {
   Tensors outputs;  // Empty if the run failed: a tie took it somewhere that the model rejects.
   uint64_t decisions = 0;
@@ -84,6 +86,7 @@ void Measurement::add_result(Spread& spread, const Tensor& result, double gain, 
     }
     return;
   }
+  if (is_flipped) spread.deviations.push_back(rms_of(errors));
   std::vector<double>& sums = is_flipped ? spread.peaks : spread.norms;
   sums.resize(errors.size());
   for (size_t i = 0; i < errors.size(); ++i) {
@@ -97,8 +100,23 @@ std::vector<double> Measurement::noise(int output) const {
   std::vector<double> noise(spread.truth.size());
   const double share = 1 / std::sqrt(std::max(steady_runs_, 1));
   for (size_t i = 0; i < spread.norms.size(); ++i) noise[i] = spread.norms[i] * share;
-  for (size_t i = 0; i < spread.peaks.size(); ++i) noise[i] = std::max(noise[i], spread.peaks[i] * kJumpShare);
+  // Where a tie moves most of a row, an element that it barely moved was only lucky.
+  const size_t length = spread.truth.rank() > 0 ? spread.truth.dim(-1) : 1;
+  for (size_t begin = 0; begin < spread.peaks.size(); begin += length) {
+    const double typical = length < kMinRowLength ? 0 : median_of(std::span(spread.peaks).subspan(begin, length));
+    for (size_t i = begin; i < begin + length; ++i)
+      noise[i] = std::max(noise[i], std::max(spread.peaks[i], typical) * kJumpShare);
+  }
   return noise;
+}
+
+std::optional<double> Measurement::saturated_deviation(int output) const {
+  constexpr double kEvenShare = 0.75;
+  std::vector<double> deviations = outputs_[output].deviations;
+  if (2 * std::ssize(deviations) <= runs_) return std::nullopt;
+  std::sort(deviations.rbegin(), deviations.rend());
+  // Rounding alone grows with the amplification, so it cannot make more than half of the runs alike.
+  return deviations[runs_ / 2] >= kEvenShare * deviations[0] ? std::optional(deviations[0]) : std::nullopt;
 }
 
 bool Measurement::may_be(int output, int64_t element, int64_t value) const {

@@ -38,6 +38,9 @@ class Measurement {
   std::vector<double> noise(int output) const;
   /// Whether some run gave an element of an integer or boolean output this value, or nearly so if it is quantized.
   bool may_be(int output, int64_t element, int64_t value) const;
+  /// Where ties are so many that every run strays about equally far, as in a quantized network: the largest RMS
+  /// deviation of a run. No sound implementation can stray much further.
+  std::optional<double> saturated_deviation(int output) const;
   /// Whether the runs broke some tie in different ways.
   bool has_ties() const { return has_ties_; }
   bool has_decisions() const { return decisions_ != 0; }
@@ -48,9 +51,10 @@ class Measurement {
 
   struct Spread {
     Tensor truth;
-    std::vector<double> norms;  ///< Of the deviations in the runs that decided as the truth did.
-    std::vector<double> peaks;  ///< The largest deviation in the others.
-    Tensors outcomes;           ///< For integers and booleans, the results that differ from the truth.
+    std::vector<double> norms;       ///< Of the deviations in the runs that decided as the truth did.
+    std::vector<double> peaks;       ///< The largest deviation in the others.
+    std::vector<double> deviations;  ///< The RMS deviation of each of those.
+    Tensors outcomes;                ///< For integers and booleans, the results that differ from the truth.
     int64_t quantized_reach = 0;
   };
 

@@ -18,19 +18,15 @@ struct Limits {
 constexpr Limits kLimits{50, 8};
 /// Rounding to 16 bits swamps those differences, and is much the same everywhere.
 constexpr Limits kCoarseLimits{20, 3};
-/// For samples that are judged by the noise of others.
-constexpr Limits kTransferLimits{10, 3};
+/// For samples that are judged by the noise of others. With lucky lows lifted, it is still no looser than the first.
+constexpr Limits kTransferLimits{20, 4};
+
+/// On top of the deviation that ties saturate at.
+constexpr double kSaturatedMargin = 1.25;
+constexpr int64_t kMinElementsForSaturation = 256;
 
 constexpr double kUnstableRatio = 50;
 constexpr int64_t kMinElementsForStability = 16;
-
-double rms_of(std::span<const double> values) {
-  double peak = 0, sum = 0;
-  for (const double value : values) peak = std::isfinite(value) ? std::max(peak, std::abs(value)) : peak;
-  if (peak == 0) return 0;
-  for (const double value : values) sum += std::isfinite(value) ? (value / peak) * (value / peak) : 0;
-  return peak * std::sqrt(sum / values.size());
-}
 
 /// Distances in units of noise.
 struct Ratios {
@@ -77,7 +73,7 @@ class FloatRuling {
     Ratios ratios(errors_, noise);
     const bool is_hopeless = !measurement_.has_decisions() && ratios.count_above(limits_.max) * 2 > std::ssize(noise) &&
                              std::ssize(noise) >= kMinElementsForStability;
-    if ((!ratios.within(limits_) || is_unstable()) && !is_hopeless && !measurement_.is_refined()) {
+    if ((!ratios.within(limits_) || is_unstable() || exceeds_ties()) && !is_hopeless && !measurement_.is_refined()) {
       measurement_.refine();
       noise = noise_of(measurement_);
       ratios = Ratios(errors_, noise);
@@ -92,6 +88,10 @@ class FloatRuling {
           "is unstable: the model's own rounding error is {} times the reference's, as after a needless cancellation",
           rounded(instability()));
       return ruling;
+    } else if (exceeds_ties()) {
+      ruling.differing = ratios.count_above(limits_.rms);
+      ruling.finding = fmt::format("differs by {:.1f} times the most that its ties can explain (RMS)",
+                                   rms_of(errors_) / *measurement_.saturated_deviation(output_));
     } else {
       ruling.passes = true;
       ruling.is_vacuous = zeros_would_pass(noise);
@@ -120,9 +120,15 @@ class FloatRuling {
            instability() > kUnstableRatio;
   }
 
+  bool exceeds_ties() const {
+    const std::optional<double> deviation = measurement_.saturated_deviation(output_);
+    return deviation && !is_coarse_ && std::ssize(errors_) >= kMinElementsForSaturation &&
+           rms_of(errors_) > kSaturatedMargin * *deviation;
+  }
+
   bool zeros_would_pass(std::span<const double> noise) const {
     std::vector<double> magnitudes(truth_.size());
-    for (size_t i = 0; i < truth_.size(); ++i) magnitudes[i] = error_between(0, truth_[i]);
+    for (size_t i = 0; i < truth_.size(); ++i) magnitudes[i] = error_between(0.0, truth_[i]);
     const Ratios zeros(magnitudes, noise);
     // What is left of an exact zero after rounding in f64 is far below f32's noise.
     return zeros.within(limits_) && zeros.max > 1e-6;
@@ -175,10 +181,9 @@ Ruling rule_on_integers(const Tensor& got, const Tensor& want, Measurement& meas
 
 /// Among many elements there are some whose few runs happened to agree. Lifts them part of the way to the typical.
 std::vector<double> without_lucky_lows(std::span<const double> noise) {
-  std::vector<double> lifted(noise.begin(), noise.end());
-  std::nth_element(lifted.begin(), lifted.begin() + lifted.size() / 2, lifted.end());
-  const double median = lifted[lifted.size() / 2];
-  for (size_t i = 0; i < noise.size(); ++i) lifted[i] = std::clamp(median / 2, noise[i], 4 * noise[i]);
+  std::vector<double> lifted(noise.size());
+  const double median = median_of(noise);
+  for (size_t i = 0; i < noise.size(); ++i) lifted[i] = std::clamp(median / 2, noise[i], 2.5 * noise[i]);
   return lifted;
 }
 

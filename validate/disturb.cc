@@ -1,0 +1,82 @@
+#include "validate/disturb.h"
+
+#include <cmath>
+
+#include "core/parallel.h"
+#include "validate/each_isa.h"
+
+namespace assay {
+namespace {
+
+template <class T, class Bits>
+[[gnu::always_inline]] inline void disturb_elements(const T* x, const T* scale, T* y, int64_t begin, int64_t end,
+                                                    const Disturbance& how) {
+  constexpr uint32_t kSparedBits[] = {0, (1U << 8) - 1, (1U << 18) - 1};
+  const T relative = how.relative, low = how.low, high = how.high;
+  const T scaled = how.scale ? how.absolute : 0, unscaled = how.scale ? 0 : how.absolute;
+  const uint32_t seed = how.seed * 0x9e3779b1U, stride = how.by_position ? 0x9e3779b1U : 0;
+  const uint32_t spared = kSparedBits[static_cast<int>(how.spare)], spares_none = spared == 0;
+  // No element depends on another, even where `y` is `x`.
+#pragma GCC ivdep
+  for (int64_t i = begin; i < end; ++i) {
+    const T value = x[i];
+    const Bits bits = __builtin_bit_cast(Bits, value);
+    const auto last_bits = static_cast<uint32_t>(bits);
+    uint32_t hash = (last_bits ^ static_cast<uint32_t>(bits >> 16)) + seed + static_cast<uint32_t>(i) * stride;
+    hash = (hash ^ hash >> 15) * 0x85ebca6bU;
+    hash = (hash ^ hash >> 13) * 0xc2b2ae35U;
+    const T r = static_cast<T>(static_cast<int32_t>(hash)) * T{0x1p-31};
+    T moved = value + r * (relative * std::abs(value) + scaled * std::abs(scale[i]) + unscaled);
+    moved = moved < low ? 2 * low - moved : moved;
+    moved = moved > high ? 2 * high - moved : moved;
+    moved = std::abs(moved) <= std::numeric_limits<T>::max() ? moved : value;
+    y[i] = ((last_bits & spared) | spares_none) != 0 ? moved : value;
+  }
+}
+
+ASSAY_FOR_EACH_ISA void disturb_floats(const float* x, const float* scale, float* y, int64_t begin, int64_t end,
+                                       const Disturbance& how) {
+  disturb_elements<float, uint32_t>(x, scale, y, begin, end, how);
+}
+
+void disturb_into(const Tensor& x, Tensor& y, const Disturbance& how) {
+  const Tensor scale = how.scale ? how.scale.cast(x.dtype()) : x;
+  parallel_for(x.size(), 0.3, [&](int64_t begin, int64_t end) {
+    if (x.dtype() == DType::f32) {
+      disturb_floats(x.data<float>(), scale.data<float>(), y.mutable_data<float>(), begin, end, how);
+    } else {
+      disturb_elements<double, uint64_t>(x.data<double>(), scale.data<double>(), y.mutable_data<double>(), begin, end,
+                                         how);
+    }
+  });
+}
+
+bool has_effect(const Tensor& tensor, const Disturbance& how) {
+  return holds_floats(tensor) && (how.relative != 0 || how.absolute != 0);
+}
+
+}  // namespace
+
+Tensor disturbed(const Tensor& tensor, const Disturbance& how) {
+  if (!has_effect(tensor, how)) return tensor;
+  if (size_of(tensor.dtype()) > 2) {
+    Tensor result(tensor.dtype(), tensor.dims());
+    disturb_into(tensor, result, how);
+    return result;
+  }
+  Disturbance widened = how;
+  widened.spare = how.spare == Spare::none ? Spare::none : Spare::short_halves;
+  Tensor result = tensor.cast(DType::f32);
+  disturb_into(result, result, widened);
+  return result.cast(tensor.dtype());
+}
+
+void disturb_in_place(Tensor& tensor, const Disturbance& how) {
+  if (has_effect(tensor, how) && size_of(tensor.dtype()) > 2) {
+    disturb_into(tensor, tensor, how);
+  } else {
+    tensor = disturbed(tensor, how);
+  }
+}
+
+}  // namespace assay

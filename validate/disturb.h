@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "core/tensor.h"
+
+namespace assay {
+
+/// Which elements are taken to be exact, and left alone.
+enum class Spare : uint8_t {
+  none,
+  short_values,  ///< Those whose last bits are zero: rounding hardly ever gives such a value.
+  short_halves,  ///< The same for values that were widened from f16.
+};
+
+/// Each finite element x becomes x + r * (relative * |x| + absolute * |scale|), for a seeded r in [-1, 1].
+struct Disturbance {
+  uint32_t seed = 0;
+  /// Otherwise r depends on the value alone, as rounding does, so that equal elements stay equal.
+  bool by_position = false;
+  double relative = 0, absolute = 0;
+  Tensor scale;  ///< Of the same shape; none for 1.
+  Spare spare = Spare::none;
+  /// An element that would leave this range is reflected back into it.
+  double low = -std::numeric_limits<double>::infinity(), high = std::numeric_limits<double>::infinity();
+};
+
+inline bool holds_floats(const Tensor& tensor) { return !tensor.is_list() && is_float(tensor.dtype()); }
+
+/// Anything but a tensor of floats stays as it is.
+Tensor disturbed(const Tensor& tensor, const Disturbance& how);
+/// The same for a tensor that no one else has seen yet.
+void disturb_in_place(Tensor& tensor, const Disturbance& how);
+
+}  // namespace assay
