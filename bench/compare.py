@@ -94,7 +94,7 @@ def find_case(name: str) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", help="case folders, or independent_loop, recurrent_loop, towers, small_mlp")
+    parser.add_argument("cases", nargs="+", help="case folders, or names from workloads.py")
     parser.add_argument("--assay", type=Path, default=ROOT / "build/assay")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)

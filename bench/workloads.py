@@ -78,7 +78,7 @@ def recurrent_loop(steps: int = 500, width: int = 128) -> onnx.GraphProto:
     return loop_over_rows(steps, width, True, gru)
 
 
-def towers(count: int = 32, depth: int = 6, width: int = 64, rows: int = 16) -> onnx.GraphProto:
+def towers(count: int = 32, depth: int = 6, width: int = 128, rows: int = 1) -> onnx.GraphProto:
     g = Graph("t")
     tops = []
     for _ in range(count):
@@ -99,6 +99,7 @@ WORKLOADS: dict[str, tuple[Callable[[], onnx.GraphProto], int]] = {
     "independent_loop": (independent_loop, 8),
     "recurrent_loop": (recurrent_loop, 8),
     "towers": (towers, 8),
+    "wide_towers": (lambda: towers(width=64, rows=16), 8),
     "small_mlp": (small_mlp, 100_000),
 }
 

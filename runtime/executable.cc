@@ -5,11 +5,13 @@
 
 #include "passes/pipeline.h"
 #include "runtime/batching.h"
+#include "runtime/loops.h"
 
 namespace assay {
 namespace {
 
 constexpr int64_t kLargestBatch = 1024;
+constexpr int64_t kRowsThatFillAStep = 4;  // From here on, hoisting work out of a recurrence only adds traffic.
 constexpr size_t kCachedBytes = size_t{256} << 10;  // A batch this small stays in a core's own cache.
 constexpr size_t kBatchBytes = size_t{16} << 20;
 
@@ -19,13 +21,18 @@ bool all_static(const Values& values) {
   return std::all_of(values.begin(), values.end(), [](const Value* value) { return value->type().is_static(); });
 }
 
+std::unique_ptr<Graph> with_split_loops(std::unique_ptr<Graph> graph) {
+  split_loops(*graph);
+  return graph;
+}
+
 }  // namespace
 
 Executable::Executable(std::unique_ptr<Graph> graph, std::vector<bool> varies, RunContext& context)
     : graph_(std::move(graph)),
       varies_(std::move(varies)),
       context_(context),
-      single_(*graph_, context),
+      single_(with_split_loops(graph_->clone()), context),
       has_static_outputs_(all_static(graph_->outputs())),
       preferred_batch_(choose_batch()) {}
 
@@ -54,9 +61,10 @@ const Plan* Executable::merged_plan(int64_t batch) const {
   const std::lock_guard lock(mutex_);
   std::unique_ptr<Plan>& plan = merged_[batch];
   if (!plan) {
-    const std::unique_ptr<Graph> merged = batch_graph(*graph_, varies_, batch);
+    std::unique_ptr<Graph> merged = batch_graph(*graph_, varies_, batch);
     simplify_exactly(*merged);
-    plan = std::make_unique<Plan>(*merged, context_);
+    if (batch < kRowsThatFillAStep) split_loops(*merged);
+    plan = std::make_unique<Plan>(std::move(merged), context_);
   }
   return plan.get();
 }

@@ -64,7 +64,6 @@ class Body {
     for (Value* value : graph.values()) {
       if (!varies[value->id()]) continue;
       const Node* producer = value->producer();
-      if (producer && must_stay(*producer)) return {};
       gains |= producer && is_heavy(*producer) && first[value->id()] == moves_first;
       const auto is_in_rest = [&](Use use) {
         if (use.node == &graph.sink()) return moves_first;
@@ -158,6 +157,16 @@ bool is_splittable(const Node& loop) {
 Values hoistable(const Body& body) {
   std::vector<bool> is_free = body.is_recurrent;
   is_free.flip();
+  // A Split stays with the recurrence, whose fused kernels read its parts in place.
+  for (const Node* node : body.graph.nodes()) {
+    const auto feeds_recurrence = [&](const Value* part) {
+      const Node* user = part->only_user();
+      return user && !user->outputs().empty() && body.is_recurrent[user->output()->id()];
+    };
+    if (!node->is(op::kSplit) || !std::all_of(node->outputs().begin(), node->outputs().end(), feeds_recurrence))
+      continue;
+    for (const Value* part : node->outputs()) is_free[part->id()] = false;
+  }
   return body.frontier(is_free, true);
 }
 

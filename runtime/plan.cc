@@ -84,7 +84,7 @@ Cost kernel_cost(const Node& node) {
 
 }  // namespace
 
-Plan::Plan(const Graph& graph, RunContext& context) : graph_(graph.clone()), context_(context) {
+Plan::Plan(std::unique_ptr<Graph> graph, RunContext& context) : graph_(std::move(graph)), context_(context) {
   const TraceSpan span("plan");
   // Regions get plans of their own, perhaps for merged iterations, so their runners take them before any fusion.
   std::unordered_map<const Node*, std::unique_ptr<RegionRunner>> runners;

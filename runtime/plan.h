@@ -47,7 +47,7 @@ std::unique_ptr<RegionRunner> make_region_runner(const Node& node, RunContext& c
 /// Values whose shape depends on the data are allocated as they are made. A `Frame` runs it.
 class Plan {
  public:
-  Plan(const Graph& graph, RunContext& context);
+  Plan(std::unique_ptr<Graph> graph, RunContext& context);
   ~Plan();
 
   const Cost& cost() const { return cost_; }

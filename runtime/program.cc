@@ -5,7 +5,6 @@
 
 #include "passes/pipeline.h"
 #include "runtime/executable.h"
-#include "runtime/loops.h"
 #include "runtime/lowering.h"
 #include "runtime/program_state.h"
 #include "runtime/trace.h"
@@ -68,7 +67,6 @@ std::shared_ptr<const Executable> Program::State::executable(std::span<const Ten
     bind_inputs(*specialized, inputs, skipped);
     specialized->reinfer_all();
     simplify_exactly(*specialized);
-    split_loops(*specialized);
     entry->executable =
         std::make_shared<Executable>(std::move(specialized), std::vector<bool>(inputs.size(), true), context);
   }

@@ -20,7 +20,7 @@ double expected_trips(const Node& loop) {
 class Branches final : public RegionRunner {
  public:
   Branches(const Node& node, RunContext& context)
-      : on_true_(*node.regions[0], context), on_false_(*node.regions[1], context) {
+      : on_true_(node.regions[0]->clone(), context), on_false_(node.regions[1]->clone(), context) {
     cost = (on_true_.cost() + on_false_.cost()) * 0.5;
     divisible = true;
   }
@@ -36,7 +36,7 @@ class Branches final : public RegionRunner {
 class SequentialLoop final : public RegionRunner {
  public:
   SequentialLoop(const Node& node, RunContext& context)
-      : body_(*node.regions[0], context), max_trips_(context.options.max_trips) {
+      : body_(node.regions[0]->clone(), context), max_trips_(context.options.max_trips) {
     cost = body_.cost() * expected_trips(node);
     divisible = 2 * body_.critical_path_ns() < body_.cost().nanoseconds();
   }
