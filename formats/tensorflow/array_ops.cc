@@ -108,11 +108,21 @@ Data slice(const Call& c) {
   return {c[0].apply(op::kSlice, {begin, open_end, c.b.i64s(composite::axis_range(0, rank)), c.b.i64s(Dims(rank, 1))})};
 }
 
-Data slice_with_strides(const Call& c) {
+Expr sliced_with_strides(const Call& c, Value* x) {
   const auto mask = [&](std::string_view name) { return static_cast<uint64_t>(c.attrs.integer(name, 0)); };
   const SliceMasks masks{mask("ellipsis_mask"), mask("new_axis_mask"), mask("shrink_axis_mask"), mask("begin_mask"),
                          mask("end_mask")};
-  return {strided_slice(c.b, c[0], c[1], c[2], c[3], masks)};
+  return c.expr(strided_slice(c.b, x, c[1], c[2], c[3], masks));
+}
+
+Data slice_with_strides(const Call& c) { return {sliced_with_strides(c, c[0])}; }
+
+// Slices the elements' positions, to find where the updates go.
+Data update_slice(const Call& c) {
+  const Expr flat = c[0].reshape({-1});
+  const Expr positions = sliced_with_strides(c, c.expr(composite::iota(c.b, flat.dim(0))).reshape_to(c[0].shape()));
+  const Expr updates = c[4].apply(op::kBroadcast, {positions.shape()});
+  return {flat.apply(op::kScatterNDUpdate, {positions.unsqueeze({-1}), updates}).reshape_to(c[0].shape())};
 }
 
 // Column 0 or 1 of an [n, 2] matrix of pads or crops.
@@ -189,6 +199,8 @@ Data select_rows(const Call& c) {
   return {c[1].where(picks_rows ? condition.unsqueeze(composite::axis_range(1, shape->rank())) : condition, c[2])};
 }
 
+constexpr std::string_view kMasks = "Index begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask";
+
 constexpr Mapping kOps[] = {
     {"Shape", 1, shapes, "out_type"},
     {"ShapeN", kAnyCount, shapes, "out_type"},
@@ -221,7 +233,8 @@ constexpr Mapping kOps[] = {
     {"Split", 2, split, "num_split"},
     {"SplitV", 3, split_v, "num_split"},
     {"Slice", 3, slice, "Index"},
-    {"StridedSlice", 4, slice_with_strides, "Index begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"},
+    {"StridedSlice", 4, slice_with_strides, kMasks},
+    {"TensorStridedSliceUpdate", 5, update_slice, kMasks},
     {"Pad", 2, pad},
     {"PadV2", 3, pad},
     {"MirrorPad", 2, mirror_pad, "mode"},

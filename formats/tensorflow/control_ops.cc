@@ -5,9 +5,6 @@
 namespace assay::tf {
 namespace {
 
-// A constant that leaves out more elements than this is not spelt out: a few bytes can stand for terabytes.
-constexpr int64_t kMostRepeatedElements = 1 << 12;
-
 Data constant(const Call& c) {
   if (c.attrs.strings("value")) return {Datum(c.node)};
   const StoredTensor stored = parse_stored_tensor(c.attrs.tensor("value"), c.importer.graph().owner);
@@ -15,11 +12,10 @@ Data constant(const Call& c) {
   if (const DType declared = c.attrs.dtype("dtype", elements.dtype()); declared != elements.dtype()) {
     fail("the attribute dtype is {}, but the value has the type {}", declared, elements.dtype());
   }
-  const int64_t missing = element_count(stored.dims) - elements.size();
-  if (missing <= kMostRepeatedElements) return {c.b.constant(stored.expanded())};
+  if (const Tensor whole = stored.expanded()) return {c.b.constant(whole)};
   Value* last = c.b.constant(elements.row(elements.size() - 1));
   if (elements.size() == 1) return {c.add(op::kBroadcast, {last, c.b.i64s(stored.dims)})};
-  Value* rest = c.add(op::kBroadcast, {last, c.b.i64s({missing})});
+  Value* rest = c.add(op::kBroadcast, {last, c.b.i64s({element_count(stored.dims) - elements.size()})});
   return {c.b.reshape(c.b.concat({c.b.constant(elements), rest}, 0), stored.dims)};
 }
 

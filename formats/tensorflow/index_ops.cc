@@ -75,6 +75,45 @@ Data sparse_dense_matmul(const Call& c) {
   return {scattered(zeros, coordinate(row_entry).unsqueeze({1}), terms, "add")};
 }
 
+Expr strides_in(Expr dims) { return dims.apply(op::kCumProd, {0}, {{"exclusive", true}, {"reverse", true}}); }
+
+// Where each of the coordinates [n, rank] lies in a dense tensor of shape `dims`.
+Expr flat_positions(Expr coordinates, Expr dims) {
+  return (coordinates * strides_in(dims)).reduce(op::kReduceSum, {1}, false);
+}
+
+// The order that sorts a vector, and keeps equal elements in place.
+Expr sorting_order(Expr keys) {
+  return keys.like(keys.builder().add_node(op::kTopK, {keys, keys.dim(0)}, {{"smallest", true}})->output(1));
+}
+
+// (indices, values, shape)
+Data sparse_reorder(const Call& c) {
+  const Expr order = sorting_order(flat_positions(c[0], c[2]));
+  return {rows_at(c[0], order), rows_at(c[1], order)};
+}
+
+// (indices, shape, new shape), of which one length may be -1.
+Data sparse_reshape(const Call& c) {
+  const auto volume = [](Expr dims) { return dims.reduce(op::kReduceProd, {0}, false); };
+  const Expr is_given = c[2] >= 0,
+             dims = c[2].where(is_given, volume(c[1]) / volume(c[2].where(is_given, 1)).apply(op::kMax, {1}));
+  add_check(c, volume(dims).equals(volume(c[1])), "the new shape must have as many elements as the old one");
+  return {(flat_positions(c[0], c[1]).unsqueeze({1}) / strides_in(dims)).apply(op::kMod, {dims}), dims};
+}
+
+// (indices, values, shape, default): each empty row gets the default in its first position.
+Data sparse_fill_empty_rows(const Call& c) {
+  const auto rows_of = [](Expr indices) { return indices.slice(1, 0, 1); };
+  const Expr zeros = filled(c[0], 0, c[2].slice(0, 0, 1)), ones = filled(c[0], 1, c[0].shape().slice(0, 0, 1));
+  const Expr is_empty = scattered(zeros, rows_of(c[0]), ones, "none").equals(0), empty_rows = positions_where(is_empty);
+  const Expr added = empty_rows.unsqueeze({1}).apply(op::kPad, {join_dims(c.b, {0, 0, 0, c[0].dim(1) - 1}), 0});
+  const Expr indices = c.expr(c.b.concat({c[0], added}, 0));
+  const Expr values = c.expr(c.b.concat({c[1], c[3].apply(op::kBroadcast, {empty_rows.shape()})}, 0));
+  const Expr order = sorting_order(rows_of(indices).squeeze({1}));
+  return {rows_at(indices, order), rows_at(values, order), is_empty, Datum()};
+}
+
 // The largest finite number of a type, or the lowest.
 Expr extreme(Expr like, bool is_largest) {
   const DType dtype = like->dtype();
@@ -261,6 +300,10 @@ constexpr Mapping kOps[] = {
     {"ScatterNdNonAliasingAdd", 3, [](const Call& c) { return scatter_into(c, "add"); }, kPolicy},
 
     {"SparseToDense", kAnyCount, sparse_to_dense, "validate_indices"},
+    {"SparseReorder", 3, sparse_reorder, "", "output_indices output_values"},
+    {"SparseReshape", 3, sparse_reshape, "", "output_indices output_shape"},
+    {"SparseFillEmptyRows", 4, sparse_fill_empty_rows, "",
+     "output_indices output_values empty_row_indicator reverse_index_map"},
     {"SparseTensorDenseAdd", 4, sparse_dense_add},
     {"SparseTensorDenseMatMul", 4, sparse_dense_matmul, "adjoint_a adjoint_b"},
 

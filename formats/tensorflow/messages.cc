@@ -196,7 +196,10 @@ Shape parse_shape(std::string_view message) {
 }
 
 Tensor StoredTensor::expanded() const {
-  if (elements.size() == element_count(dims)) return elements.reshaped(dims);
+  constexpr int64_t kMostAddedElements = 1 << 12;
+  const int64_t missing = element_count(dims) - elements.size();
+  if (missing == 0) return elements.reshaped(dims);
+  if (missing > kMostAddedElements) return {};
   Tensor whole(elements.dtype(), dims);
   const size_t width = size_of(whole.dtype());
   std::byte* next = std::copy_n(elements.bytes(), elements.byte_size(), whole.mutable_bytes());

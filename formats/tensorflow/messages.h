@@ -28,7 +28,7 @@ Shape parse_shape(std::string_view message);
 
 /// A `TensorProto`. It may store fewer elements than its shape holds: the last one then repeats.
 struct StoredTensor {
-  /// With every element spelt out.
+  /// With every element spelt out; no tensor if that would add many. A few bytes can stand for terabytes.
   Tensor expanded() const;
 
   Tensor elements;  ///< A vector, empty only if the tensor is.
@@ -59,8 +59,8 @@ class Attrs {
   double real(std::string_view name, std::optional<float> fallback = {}) const;
   std::string_view text(std::string_view name, std::optional<std::string_view> fallback = {}) const;
   DType dtype(std::string_view name, std::optional<DType> fallback = {}) const;
-  /// The type that an attribute names (or the entry `index` of its list), if there is one and it is numeric.
-  std::optional<DType> numeric_type(std::string_view name, size_t index = 0) const;
+  /// The type that an attribute names, if there is one and it is numeric. A list counts only with an `index` into it.
+  std::optional<DType> numeric_type(std::string_view name, size_t index = SIZE_MAX) const;
   /// Whether an attribute is a type or a list, as those that repeat the inputs' types are.
   bool holds_types(std::string_view name) const;
   /// Absent: of unknown rank.

@@ -276,21 +276,22 @@ class Reader {
     return shape;
   }
 
-  // A frozen tensor is a constant from the start, so that a branch that it rules out is never read.
+  // A frozen tensor is a constant from the start, so that a branch that it rules out is never read. Its input is
+  // left for `cut_model` to remove.
   Data add_inputs(Model& model, Builder& b, const std::vector<bool>& is_wanted) const {
     Data arguments(feeds_.size());
     for (size_t i = 0; i < feeds_.size(); ++i) {
       if (!is_wanted[i]) continue;
       const Feed& feed = feeds_[i];
       const Type type{feed.type.dtype, shape_of(feed)};
+      Value* input = model.graph->add_input(type);
+      model.inputs.push_back(feed.port);
+      input->names = {feed.port.name};
+      if (const std::string name = main_.name_of(feed.tensor); name != feed.port.name) input->names.push_back(name);
       const std::string* text = entry_for(options_.frozen, feed);
       const Tensor frozen = text ? parse_tensor(*text, type.dtype) : Tensor();
-      const bool is_constant = frozen && frozen.dtype() == type.dtype && type.shape.accepts(frozen.dims());
-      Value* value = is_constant ? b.constant(frozen) : model.graph->add_input(type);
-      if (!is_constant) model.inputs.push_back(feed.port);
-      value->names = {feed.port.name};
-      if (const std::string name = main_.name_of(feed.tensor); name != feed.port.name) value->names.push_back(name);
-      arguments[i] = value;
+      const bool fits = frozen && frozen.dtype() == type.dtype && type.shape.accepts(frozen.dims());
+      arguments[i] = fits ? b.constant(frozen) : input;
     }
     return arguments;
   }

@@ -1,0 +1,1 @@
+"""The graphs that make_tensorflow_fixtures.py records."""
