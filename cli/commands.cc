@@ -40,6 +40,13 @@ void show_single(const Report& report, const Outputs& outputs) {
   if (report.changes) outputs.show(to_text(*report.changes));
 }
 
+/// The table follows the errors, so that its summary is the last line.
+int conclude_with_table(const Report& report, Outputs& outputs) {
+  const int code = outputs.conclude(report);
+  outputs.show(to_text(report, outputs.style()));
+  return code;
+}
+
 Report named_report(ModelResult result, const fs::path& name) {
   result.name = name.string();
   return report_of(std::move(result));
@@ -77,11 +84,7 @@ int check_command(const Arguments& arguments, Outputs& outputs) {
   if (baseline)
     report.changes = changes_since(*baseline, report, is_folder && !options.shard && options.filters.empty());
   if (!is_folder || (report.models.size() == 1 && report.not_run.empty() && !report.shard)) {
-    show_single(report, outputs);
-  } else {
-    outputs.show(to_text(report, outputs.style()));
-  }
-  return outputs.conclude(report);
+    show_single(report, outputs); return outputs.conclude(report); } return conclude_with_table(report, outputs);
 }
 
 int diff_command(const Arguments& arguments, Outputs& outputs) {
@@ -176,8 +179,7 @@ int report_command(const Arguments& arguments, Outputs& outputs) {
   Report report = merge_reports(reports);
   if (const std::optional<Report> baseline = baseline_of(arguments))
     report.changes = changes_since(*baseline, report, /*is_whole_zoo=*/true);
-  outputs.show(to_text(report, outputs.style()));
-  return outputs.conclude(report);
+  return conclude_with_table(report, outputs);
 }
 
 }  // namespace

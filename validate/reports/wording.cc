@@ -51,9 +51,10 @@ std::string problem_of(const CaseResult& result) {
   auto tensor = std::find_if(result.tensors.begin(), result.tensors.end(),
                              [&](const TensorResult& each) { return fails(each) && !each.is_intermediate; });
   if (tensor == result.tensors.end()) tensor = std::find_if(result.tensors.begin(), result.tensors.end(), fails);
-  std::string text =
-      tensor == result.tensors.end() ? "it fails" : fmt::format("'{}' {}", tensor->name, tensor->finding);
-  if (!result.culprits.empty()) text += "; at " + node_phrase(result.culprits[0].op, result.culprits[0].node);
+  if (tensor == result.tensors.end()) return "it fails";
+  const size_t gist = std::min(tensor->finding.find(" ("), tensor->finding.find(';'));  // Asides and hints follow.
+  std::string text = fmt::format("'{}' {}", tensor->name, tensor->finding.substr(0, gist));
+  if (!result.culprits.empty()) text += ", from " + node_phrase(result.culprits[0].op, result.culprits[0].node);
   return text;
 }
 
