@@ -1,7 +1,6 @@
 #include "cli/commands.h"
 
-#include <csignal>
-
+#include "cli/interruption.h"
 #include "cli/terminal.h"
 #include "runtime/trace.h"
 #include "validate/bench.h"
@@ -17,13 +16,6 @@
 namespace assay::cli {
 namespace fs = std::filesystem;
 namespace {
-
-volatile std::sig_atomic_t was_interrupted = 0;
-
-/// From here on, Ctrl-C and a polite kill end a folder run with a report of what finished.
-void catch_interruptions() {
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { was_interrupted = 1; });
-}
 
 std::string notes_as_text(const std::vector<std::string>& notes) {
   std::string text;
@@ -59,10 +51,10 @@ std::optional<Report> baseline_of(const Arguments& arguments) {
 Report check_folder(const Arguments& arguments, ZooOptions options) {
   if (options.cache.empty()) options.cache = default_cache_folder();
   if (arguments.no_cache || !arguments.trace.empty()) options.cache.clear();
-  if (!options.worker_command.empty()) catch_interruptions();
+  if (!options.worker_command.empty()) defer_interruption();
   ProgressBar bar;
   options.on_progress = [&](const Progress& now) { bar.show(now.share_done, now.done, now.total, now.problems); };
-  options.is_interrupted = [] { return was_interrupted != 0; };
+  options.is_interrupted = was_interrupted;
   return check_zoo(arguments.operands[0], options);
 }
 

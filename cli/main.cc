@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "cli/commands.h"
+#include "cli/interruption.h"
 #include "cli/terminal.h"
 #include "core/parallel.h"
 #include "validate/reports/wording.h"
@@ -15,6 +16,7 @@ int run_program(int count, const char* const* words) {
   const std::optional<Arguments> arguments = parse_arguments(count, words);
   if (!arguments) return EXIT_SUCCESS;
   if (arguments->command == "worker") return serve_jobs();
+  watch_for_interruption();
   if (arguments->threads > 0) set_thread_count(arguments->threads);
   Outputs outputs(*arguments);
   try {
