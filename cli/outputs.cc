@@ -55,11 +55,11 @@ void Outputs::show(const std::string& text) const {
 void Outputs::write(const fs::path& path, FunctionRef<std::string()> make) const {
   if (path.empty()) return;
   const std::string text = make();
-  const std::string_view whole = text;
+  
   if (is_stdout(path)) return print(text);
-  if (is_special(path)) return write_file(path, {&whole, 1});
+  if (is_special(path)) return write_file(path, text);
   StagedOutput output(path, inputs_);
-  write_file(output.path(), {&whole, 1});
+  write_file(output.path(), text);
   output.commit();
 }
 

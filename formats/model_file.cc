@@ -121,9 +121,7 @@ std::vector<std::string> write_model(const Model& model, const fs::path& path) {
   if (extension == ".onnx") return write_onnx(model, path);
   if (extension == ".xml") return write_openvino(model, path);
   if (extension != ".ir") fail("cannot write {}: its name must end in .onnx, .xml or .ir", path.filename().string());
-  const std::string text = to_text(model);
-  const std::string_view whole = text;
-  write_file(path, {&whole, 1});
+  write_file(path, to_text(model));
   return {};
 }
 

@@ -61,8 +61,7 @@ ReadOptions StoredData::read_options() const {
   for (const StoredTensor& tensor : catalog_) {
     if (tensor.type.is_static()) arrays.push_back({tensor.name, tensor.type.shape.static_dims()});
   }
-  // These shapes matter only where the model states no rank, and then the layout alone decides.
-  const bool is_stacked = split_into_samples(arrays, file_.layout).stacking != Stacking::none;
+  const bool is_stacked = has_sample_axis(arrays, file_.layout);
 
   ReadOptions read = options_.read;
   for (const StoredTensor& tensor : catalog_) {

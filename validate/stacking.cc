@@ -38,10 +38,7 @@ Split count_samples(std::span<const StackedArray> arrays, Layout layout) {
     }
     return {Stacking::batches, array.dims[0] / *batch};
   }
-  const auto has_common_rows = [&](const StackedArray& array) {
-    return !decides(array) && !array.dims.empty() && array.dims[0] == arrays[0].dims[0];
-  };
-  if (layout == Layout::stacked && !arrays.empty() && std::all_of(arrays.begin(), arrays.end(), has_common_rows)) {
+  if (std::none_of(arrays.begin(), arrays.end(), decides) && has_sample_axis(arrays, layout)) {
     return {Stacking::extra_axis, arrays[0].dims[0]};
   }
   return {};
@@ -75,6 +72,11 @@ std::string order_hint(const Shape& input, const Dims& dims) {
 }
 
 }  // namespace
+
+bool has_sample_axis(std::span<const StackedArray> arrays, Layout layout) {
+  const auto has_common_rows = [&](const StackedArray& array) { return !array.dims.empty() && array.dims[0] == arrays[0].dims[0]; };
+  return layout == Layout::stacked && !arrays.empty() && std::all_of(arrays.begin(), arrays.end(), has_common_rows);
+}
 
 Split split_into_samples(std::span<const StackedArray> arrays, Layout layout) {
   Split split = count_samples(arrays, layout);

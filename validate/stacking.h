@@ -30,6 +30,9 @@ struct Split {
   std::vector<Share> shares;  ///< One per array, unless the stacking is `none`.
 };
 
+/// Whether the layout alone makes samples of the first axis, as it must for a model that states no ranks.
+bool has_sample_axis(std::span<const StackedArray> arrays, Layout layout);
+
 /// Fails if the arrays disagree on the number of samples.
 Split split_into_samples(std::span<const StackedArray> arrays, Layout layout);
 

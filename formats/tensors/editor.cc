@@ -81,10 +81,8 @@ void TensorFileEditor::replace(const Location& location, const Tensor& tensor) {
   const auto [entry, is_first] = copies_.try_emplace(location.file, location.file);
   const fs::path copy = entry->second.path();
   if (is_first) {
-    std::error_code error;
-    if (!fs::copy_file(location.file, copy, error))
-      fail("cannot write {}: {}", location.file.string(), error.message());
-    fs::permissions(copy, fs::perms::owner_write, fs::perm_options::add);
+    write_file(copy, MappedFile::open(location.file)->contents());
+    fs::permissions(copy, fs::status(location.file).permissions() | fs::perms::owner_write);
   }
   within([&] { return "while writing " + location.file.string(); },
          [&] {
@@ -92,9 +90,7 @@ void TensorFileEditor::replace(const Location& location, const Tensor& tensor) {
            if (location.container == Location::Container::npz) return replace_in_npz(copy, location.member, tensor);
            if (location.container == Location::Container::onnx)
              return write_onnx_value({location.member, tensor}, copy);
-           const std::string bytes = to_npy(tensor);
-           const std::string_view whole = bytes;
-           write_file(copy, {&whole, 1});
+           write_file(copy, to_npy(tensor));
          });
 }
 

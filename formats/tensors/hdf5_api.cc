@@ -70,7 +70,7 @@ std::unique_lock<std::recursive_mutex> lock() {
 }
 
 void fail_with_cause() {
-  std::string cause = "HDF5 gives no cause";
+  std::string cause = "an unknown fault";
   const auto keep_innermost = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
     if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
     return 0;
@@ -83,7 +83,7 @@ void fail_with_cause() {
     cause.erase(0, lead + kLead.size());
     fail("{}", cause.substr(0, cause.find('\'')));
   }
-  fail("HDF5 error: {}", cause);
+  fail("HDF5: {}", cause);
 }
 
 Handle::~Handle() {

@@ -177,42 +177,47 @@ Bytes file_bytes(const fs::path& path) {
           }};
 }
 
-/// A member of a zip archive. A compressed one can only be read forwards, so going back starts it again.
+/// A member of a zip archive. It is read forwards, since it may be compressed, and so that its checksum is compared.
+/// Threads take their samples a little out of order, so the latest bytes are kept; going further back starts again.
 class ZipMember {
  public:
   ZipMember(std::shared_ptr<zip_t> archive, const zip_stat_t& status) : archive_(std::move(archive)), status_(status) {}
 
   void read(uint64_t offset, void* to, uint64_t count) {
-    if (!file_ || offset < position_) {
-      file_.reset(zip_fopen_index(archive_.get(), status_.index, 0));
-      if (!file_) fail("the archive cannot be read: {}", zip_strerror(archive_.get()));
-      position_ = 0;
+    if (!file_ || offset < end_ - recent_.size()) restart();
+    for (uint64_t done = 0; done < count;) {
+      while (offset + done >= end_) advance();
+      done += recent_.copy(static_cast<char*>(to) + done, count - done, recent_.size() - (end_ - offset - done));
     }
-    if (offset > position_ && status_.comp_method == ZIP_CM_STORE && zip_fseek(file_.get(), offset, SEEK_SET) == 0) {
-      position_ = offset;
-    }
-    for (char skipped[1 << 14]; position_ < offset;) take(skipped, std::min(sizeof skipped, offset - position_));
-    take(to, count);
-    // The checksum is compared only by a read past the end.
-    if (char none = 0; position_ == status_.size && zip_fread(file_.get(), &none, 1) < 0) fail_damaged();
   }
 
  private:
-  void take(void* to, uint64_t count) {
-    for (const uint64_t start = position_; position_ < start + count;) {
-      const uint64_t done = position_ - start;
-      const int64_t got =
-          zip_fread(file_.get(), static_cast<char*>(to) + done, std::min<uint64_t>(count - done, 1 << 30));
-      if (got <= 0) fail_damaged();
-      position_ += got;
-    }
+  static constexpr size_t kStepBytes = 1 << 16, kKeptBytes = 1 << 23;
+
+  void restart() {
+    file_.reset(zip_fopen_index(archive_.get(), status_.index, 0));
+    if (!file_) fail("the archive cannot be read: {}", zip_strerror(archive_.get()));
+    recent_.clear();
+    end_ = 0;
   }
-  [[noreturn]] void fail_damaged() const { fail("the archive is damaged: {}", zip_file_strerror(file_.get())); }
+
+  void advance() {
+    if (recent_.size() >= 2 * kKeptBytes) recent_.erase(0, kKeptBytes);
+    char step[kStepBytes];
+    const int64_t count = zip_fread(file_.get(), step, kStepBytes);
+    // Only a read past the end compares the checksum.
+    if (char none = 0; count <= 0 || (end_ + count >= status_.size && zip_fread(file_.get(), &none, 1) != 0)) {
+      fail("the archive is damaged: {}", zip_file_strerror(file_.get()));
+    }
+    recent_.append(step, count);
+    end_ += count;
+  }
 
   std::shared_ptr<zip_t> archive_;
   zip_stat_t status_;
   std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_{nullptr, zip_fclose};
-  uint64_t position_ = 0;
+  std::string recent_;  // The bytes before `end_`.
+  uint64_t end_ = 0;
 };
 
 }  // namespace

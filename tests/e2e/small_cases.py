@@ -42,11 +42,12 @@ def save_endless(folder):
     """A case whose loop runs for far longer than any test."""
     save_model(
         folder / "model.onnx",
-        """g (float[64,64] x) => (float[64,64] y) <bool go = {1}> {
+        """g (float[64,64] x) => (float[64,64] y) <bool go = {1}, float two = {2}> {
              y = Loop("", go, x) <body = b (int64 i, bool c, float[64,64] v) => (bool d, float[64,64] w) {
-               d = Identity(c)
                p = MatMul(v, v)
                w = Tanh(p)
+               top = ReduceMax<keepdims = 0>(w)
+               d = Less(top, two)
              }>
            }""",
     )

@@ -94,6 +94,13 @@ def test_every_form_is_read_to_its_last_element_and_can_be_updated(assay, tmp_pa
     assay("diff", "good", "bad", "--atol", 0) if (tmp_path / "bad").is_dir() else assay("check", model, "bad")
 
 
+def test_a_large_compressed_archive(assay, tmp_path):
+    save_affine(tmp_path / "m.onnx", shape=4096)
+    x = np.arange(1500, dtype="f4")[:, None] + values(4096)
+    np.savez_compressed(tmp_path / "r.npz", x=x, y=2 * x + 1)
+    assert only(assay.json("check", "m.onnx", "r.npz", "--threads", 4))["samples"] == 1500
+
+
 def test_lzf(assay, tmp_path, model):
     x = np.tile(X, (500, 1, 1))
     stacked(compression="lzf", shuffle=True)(tmp_path / "r.h5", x, 2 * x + 1)
@@ -136,7 +143,7 @@ def test_sample_ids_sort_as_numbers(assay, tmp_path, model):
 
 @pytest.mark.parametrize(
     "shape, x, y, samples",
-    [("N,3", (6, 3), (6, 3), 1), ("N,3", (6, 2, 3), (6, 2, 3), 6), ("2,3", (6, 3), (6, 3), 3), ("1,3", (6, 3), (6, 1, 3), 6)],
+    [("N,3", (6, 3), (6, 3), 1), ("N,3", (0, 3), (0, 3), 1), ("N,3", (6, 2, 3), (6, 2, 3), 6), ("2,3", (6, 3), (6, 3), 3), ("1,3", (6, 3), (6, 1, 3), 6)],
 )
 def test_stacked_data_is_split_by_the_models_shape(assay, tmp_path, shape, x, y, samples):
     save_affine(tmp_path / "m.onnx", shape=shape)

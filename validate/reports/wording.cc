@@ -28,10 +28,17 @@ size_t printable_length(std::string_view text) {
   return code < kLowest[length] || is_unsafe ? 0 : length;
 }
 
+/// CI systems take a line that starts with "::" as a command.
+bool is_safe_line_break(std::string_view text) {
+  if (text[0] != '\n') return false;
+  const size_t next = text.find_first_not_of(' ', 1);
+  return next == std::string_view::npos || text[next] != ':';
+}
+
 std::string escaped(std::string_view text, bool keeps_lines) {
   std::string result;
   while (!text.empty()) {
-    const size_t length = keeps_lines && text[0] == '\n' ? 1 : printable_length(text);
+    const size_t length = keeps_lines && is_safe_line_break(text) ? 1 : printable_length(text);
     result +=
         length > 0 ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
     text.remove_prefix(std::max<size_t>(length, 1));
