@@ -47,6 +47,7 @@ int main(int count, char** words) {
   using namespace assay;
   std::set_terminate(cli::end_with_error);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
+  std::signal(SIGPIPE, SIG_IGN);  // Reports are still written when Ctrl-C has ended a `tee` first.
   try {
     return cli::run_program(count, words);
   } catch (const std::exception& error) {

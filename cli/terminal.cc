@@ -20,7 +20,8 @@ bool is_terminal(std::FILE* stream) {
 }  // namespace
 
 void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+  const bool is_written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+  if (!is_written && errno != EPIPE) {
     fail("cannot write to standard output: {}", std::strerror(errno));
   }
 }

@@ -8,7 +8,7 @@
 
 namespace assay::cli {
 
-/// To standard output. Fails if that cannot be written.
+/// To standard output. Fails if that cannot be written, unless its reader has merely stopped reading.
 void print(std::string_view text);
 /// To standard error.
 void print_aside(std::string_view text);

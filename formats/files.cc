@@ -144,7 +144,7 @@ void discard_staged_outputs() {
 
 void replace_file(const fs::path& path, std::string_view text) {
   StagedOutput output(path);
-  write_file(output.path(), {&text, 1});
+  write_file(output.path(), text);
   output.commit();
 }
 

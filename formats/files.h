@@ -35,6 +35,9 @@ std::filesystem::path companion_file(const std::filesystem::path& model, const s
 
 /// Writes the pieces one after another, without joining them in memory. Fails, naming the file, on any error.
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+inline void write_file(const std::filesystem::path& path, std::string_view text) {
+  write_file(path, std::span(&text, 1));
+}
 
 /// Makes an output appear whole or not at all. Write to `path()`, and any companion files beside it, then `commit()`.
 /// Until then they lie in a hidden folder beside the target, which the destructor removes.

@@ -45,13 +45,19 @@ Tensor repeated(const Tensor& tensor, int64_t count) { return stack(std::vector<
 StoredData::StoredData(TensorFile file, const Options& options) : file_(std::move(file)), options_(options) {
   if (file_.ids.empty()) fail("{} holds no sample", file_.label);
   if (options.samples && *options.samples < 1) fail("the number of samples must be at least 1");
-  std::set<Key> known;
+  std::map<Key, size_t> known;
   for (int64_t i = 0; i < limited(file_.ids.size(), options); ++i) {
     std::set<Key> in_record;
     for (StoredTensor& tensor : file_.record(i)) {
       const Key key = key_of(tensor);
       if (!in_record.insert(key).second) fail("{} holds the {} '{}' twice", file_.label, tensor.role, tensor.name);
-      if (known.insert(key).second) catalog_.push_back(std::move(tensor));
+      const auto [entry, is_new] = known.emplace(key, catalog_.size());
+      if (is_new) {
+        catalog_.push_back(std::move(tensor));
+      } else if (Shape& first = catalog_[entry->second].type.shape;
+                 first.dims().size() != tensor.type.shape.dims().size()) {
+        first = {};  // So that no reader takes the first sample's rank for that of all.
+      }
     }
   }
 }

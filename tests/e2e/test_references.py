@@ -96,7 +96,7 @@ def test_every_form_is_read_to_its_last_element_and_can_be_updated(assay, tmp_pa
 
 def test_a_large_compressed_archive(assay, tmp_path):
     save_affine(tmp_path / "m.onnx", shape=4096)
-    x = np.arange(1500, dtype="f4")[:, None] + values(4096)
+    x = np.arange(1500, dtype="f4")[:, None].repeat(4096, axis=1)
     np.savez_compressed(tmp_path / "r.npz", x=x, y=2 * x + 1)
     assert only(assay.json("check", "m.onnx", "r.npz", "--threads", 4))["samples"] == 1500
 
@@ -143,7 +143,13 @@ def test_sample_ids_sort_as_numbers(assay, tmp_path, model):
 
 @pytest.mark.parametrize(
     "shape, x, y, samples",
-    [("N,3", (6, 3), (6, 3), 1), ("N,3", (0, 3), (0, 3), 1), ("N,3", (6, 2, 3), (6, 2, 3), 6), ("2,3", (6, 3), (6, 3), 3), ("1,3", (6, 3), (6, 1, 3), 6)],
+    [
+        ("N,3", (6, 3), (6, 3), 1),
+        ("N,3", (0, 3), (0, 3), 1),
+        ("N,3", (6, 2, 3), (6, 2, 3), 6),
+        ("2,3", (6, 3), (6, 3), 3),
+        ("1,3", (6, 3), (6, 1, 3), 6),
+    ],
 )
 def test_stacked_data_is_split_by_the_models_shape(assay, tmp_path, shape, x, y, samples):
     save_affine(tmp_path / "m.onnx", shape=shape)
@@ -271,7 +277,10 @@ BAD_REFERENCES = [
     ("text, not numbers", editing(lambda file: file.update({"outputs/y": "text"}))),
     ("4 samples", editing(lambda file: file.update({"outputs/y": Y[:3]}))),
     ("both /samples and", editing(lambda file: file.update({"samples/0/outputs/y": Y[0]}))),
-    ("version is 2 (from 'assay 9')", editing(lambda file: file.attrs.update(assay_format_version=2, producer="assay 9"))),
+    (
+        "version is 2 (from 'assay 9')",
+        editing(lambda file: file.attrs.update(assay_format_version=2, producer="assay 9")),
+    ),
     ("no tensor is stored for the input 'x'", lambda path: save_h5(path, {"outputs/y": Y})),
     ("no sample", lambda path: stacked()(path, X[:0], Y[:0])),
     ("Keras model", lambda path: save_h5(path, {"model_weights/dense/kernel": X})),
