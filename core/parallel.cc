@@ -51,8 +51,6 @@ void spread(int64_t count, FunctionRef<void(int64_t)> work) {
 void set_thread_count(int threads) {
   if ((threads > 0 ? threads : tbb::info::default_concurrency()) != thread_count())
     pool() = std::make_unique<Pool>(threads);
-  // Starting a thread takes a while, which can pass while files are being opened.
-  for (int i = 1; i < thread_count(); ++i) pool()->arena.enqueue([] {});
 }
 
 int thread_count() { return pool()->threads; }
