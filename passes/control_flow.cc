@@ -54,6 +54,11 @@ bool stays_initial(const Node& loop, int carried) {
 
 Outcome uncarry_invariants(const Node& loop, Patch& patch) {
   const LoopLayout layout(loop);
+  const auto needs_loop = [&](const Value* result) {
+    return !result->uses().empty() &&
+           (result->position() >= layout.carried || !stays_initial(loop, result->position()));
+  };
+  if (may_not_end(loop) && std::ranges::none_of(loop.outputs(), needs_loop)) return declined("the loop may not end");
   std::optional<LoopEdit> edit;
   for (int i = 0; i < layout.carried; ++i) {
     if (!stays_initial(loop, i)) continue;
@@ -99,8 +104,6 @@ bool cannot_fail(const Node& node) {
 /// The nodes that compute the same in every iteration, and that may run even if the loop does not.
 /// Lists stay, since the rules for them look for their makers nearby.
 std::vector<const Node*> find_hoistable(const Node& loop, std::vector<bool>& is_hoisted) {
-  const Dim trips = loop.input(0)->fact.element();
-  const bool surely_runs = loop.input(1)->fact.element().is(1) && (trips - 1).is_non_negative();
   const auto is_fixed = [&](const Value* value) {
     return value->producer() ? is_hoisted[value->producer()->id()] : is_invariant(loop, *value);
   };
@@ -108,7 +111,7 @@ std::vector<const Node*> find_hoistable(const Node& loop, std::vector<bool>& is_
   for (const Node* node : loop.regions[0]->nodes()) {
     if (!std::ranges::all_of(node->inputs(), is_fixed) || node->contains(Trait::random | Trait::effect)) continue;
     if (std::ranges::any_of(node->outputs(), [](const Value* output) { return output->type().is_list; })) continue;
-    if (!surely_runs && !cannot_fail(*node)) continue;
+    if (!surely_runs(loop) && !cannot_fail(*node)) continue;
     is_hoisted[node->id()] = true;
     nodes.push_back(node);
   }

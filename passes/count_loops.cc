@@ -141,7 +141,8 @@ Outcome count_trips(const Node& loop, Patch& patch) {
     const bool may_run_untested = !is_tested_first && !(count->fact.element() - 1).is_non_negative();
     trips = lesser_count(patch, trips, may_run_untested ? patch.add(op::kMax, {count, patch.i64(1)}) : count);
   }
-  const bool only_entry_decides = other_terms.empty() && !entry_terms.empty();
+  const bool only_entry_decides =
+      other_terms.empty() && !entry_terms.empty() && !(trips == loop.input(0) && may_not_end(loop));
   if (other_terms.size() == terms.size() && !only_entry_decides) return declined("no counter ends the loop");
 
   LoopEdit edit(loop, patch);
@@ -167,19 +168,20 @@ Value* advanced(Builder& builder, Value* start, int64_t step, Value* count) {
 Outcome derive_counters(const Node& loop, Patch& patch) {
   const Graph& body = *loop.regions[0];
   const LoopLayout layout(loop);
+  const bool has_known_end = is_counted(loop) && !may_not_end(loop);
   std::optional<LoopEdit> edit;
   for (int i = 0; i < layout.carried; ++i) {
     const Value* argument = body.inputs()[layout.carried_input(i)];
     const std::optional<int64_t> step = counter_step(loop, argument);
     const bool only_counts =
         argument->uses().size() == 1 && body.outputs()[layout.carried_output(i)]->uses().size() == 1;
-    if (!step || (only_counts && !is_counted(loop))) continue;
+    if (!step || (only_counts && !has_known_end)) continue;
 
     if (!edit) edit.emplace(loop, patch);
     Builder& inner = edit->body();
     Value* start = outer_value(loop, *argument);
     edit->replace(argument, advanced(inner, edit->add_invariant(start), *step, edit->iteration()));
-    if (is_counted(loop)) {
+    if (has_known_end) {
       Value* trips = loop.input(0);
       if (!trips->fact.element().is_non_negative()) trips = patch.add(op::kMax, {trips, patch.i64(0)});
       edit->drop_carried(i, advanced(patch, start, *step, trips));

@@ -213,7 +213,7 @@ class Driver {
     try {
       applies = rule.apply(node, patch_).applied && std::ranges::all_of(patch_.replacements, fits);
     } catch (const Error&) {
-      patch_.origins.clear();
+      applies = false;
     }
     marks_.resize(graph_.node_capacity());
     if (applies) {
@@ -222,6 +222,7 @@ class Driver {
     } else {
       for (int id = graph_.node_capacity() - 1; id >= first_new_node_; --id) graph_.erase(graph_.node_at(id));
     }
+    patch_.origins.clear();
     patch_.replacements.clear();
     patch_.replaced_node = nullptr;
     return applies;

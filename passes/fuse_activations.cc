@@ -18,10 +18,9 @@ bool is_near(double found, double wanted, DType dtype) {
   return std::abs(found - wanted) <= 2 * ulp * std::abs(wanted);
 }
 
-/// A constant operand that is too plain to overflow or underflow a step of its own.
 std::optional<double> coefficient_at(const Node& node, int position) {
   const std::optional<double> number = scalar_operand(node, position);
-  return number && std::abs(*number) > 0x1p-8 && std::abs(*number) < 0x1p8 ? number : std::nullopt;
+  return number && is_moderate(*number) ? number : std::nullopt;
 }
 
 bool is_product(const Node& node) { return node.is(op::kMul) || (node.is(op::kDiv) && coefficient_at(node, 1)); }

@@ -4,6 +4,7 @@
 #include "core/parallel.h"
 #include "core/signature.h"
 #include "passes/match.h"
+#include "passes/permutation.h"
 #include "passes/rules.h"
 
 namespace assay {
@@ -122,6 +123,9 @@ Outcome fuse_arithmetic(const Node& node, Patch& patch) {
   if (conv == nullptr) return declined("the operand is no Conv of its own");
   const std::optional<std::vector<double>> numbers = per_channel(node.input(1 - side), conv->output()->shape());
   if (!numbers) return declined("the other operand is not one constant per channel");
+  // Merged into a bias, a tiny number would no longer guard a logarithm, and a huge one no longer round.
+  const std::optional<double> shift = node.is(op::kAdd) || node.is(op::kSub) ? uniform_number(node.input(1 - side)) : 0;
+  if (shift && *shift != 0 && !is_moderate(*shift)) return declined("the number may be there for its rounding");
   ChannelMap map(std::ssize(*numbers));
   (node.is(op::kAdd) ? map.shift : node.is(op::kSub) ? map.mean : map.factor) = *numbers;
   if (node.is(op::kDiv))
@@ -129,8 +133,10 @@ Outcome fuse_arithmetic(const Node& node, Patch& patch) {
   return absorb(*conv, map, node, patch);
 }
 
+/// A channels-last image is padded before the Transpose that leads to its Conv.
 Outcome fuse_pad(const Node& conv, Patch& patch) {
-  const Node* pad = conv.input(0)->producer_if(op::kPad);
+  const std::optional<Dims> permutation = permutation_of(conv.input(0));
+  const Node* pad = (permutation ? conv.input(0)->producer() : &conv)->input(0)->producer_if(op::kPad);
   if (pad == nullptr || pad->attrs.text("mode", "constant") != "constant" || uniform_number(pad->input(2)) != 0) {
     return declined("the input is not padded with zeros");
   }
@@ -141,14 +147,14 @@ Outcome fuse_pad(const Node& conv, Patch& patch) {
   }
   Dims pads = conv.attrs.integers("pads", Dims(2 * (rank - 2)));
   for (size_t i = 0, spatial = 0; i < added->size(); ++i) {
-    const int64_t amount = (*added)[i];
+    const int64_t amount = (*added)[permutation ? i - i % rank + (*permutation)[i % rank] : i];
     if (amount < 0 || amount > INT32_MAX || (i % rank < 2 && amount > 0)) return declined("it crops, or pads channels");
     if (i % rank >= 2 && spatial < pads.size()) pads[spatial++] += amount;
   }
   // A Conv may skip its own padding, whereas zero times infinity is NaN.
   if (!conv.input(1)->known() || !is_finite(*conv.input(1)->known())) return declined("a weight may not be finite");
   Values inputs = conv.inputs();
-  inputs[0] = pad->input(0);
+  inputs[0] = permutation ? patch.transpose(pad->input(0), *permutation) : pad->input(0);
   return patch.replace(conv.output(),
                        patch.add(op::kConv, std::move(inputs), Attributes(conv.attrs).set({"pads", pads})));
 }

@@ -46,9 +46,31 @@ Outcome fuse_transpose(const Node& matmul, Patch& patch) {
   return declined("no operand has just its last two axes swapped");
 }
 
+/// TensorFlow and GPT-2 flatten the leading axes for a product, and restore them after it.
+Outcome remove_flattening(const Node& restore, Patch& patch) {
+  const Node* matmul = restore.input(0)->only_user() ? restore.input(0)->producer_if(op::kMatMul) : nullptr;
+  const Node* flatten = matmul ? matmul->input(0)->producer_if(op::kReshape) : nullptr;
+  if (!flatten || matmul->attrs.flag("transpose_a") || !matmul->input(1)->shape().has_rank(2)) {
+    return declined("it does not follow a product of flattened rows");
+  }
+  Values inputs = matmul->inputs();
+  inputs[0] = flatten->input(0);
+  Shape shape = inputs[0]->shape();
+  if (shape.dims().size() < 2 || !provably_equal(shape[-1], flatten->output()->shape()[-1])) {
+    return declined("the rows change their length");
+  }
+  shape.dims().back() = matmul->output()->shape()[-1];
+  if (!provably_equal(shape, restore.output()->shape()) &&
+      !provably_equal(shape, Shape(restore.input(1)->fact.partial))) {
+    return declined("other leading axes are restored");
+  }
+  return patch.replace(restore.output(), patch.add(op::kMatMul, std::move(inputs), matmul->attrs));
+}
+
 constexpr Rule kRules[] = {
     rules::inexact("fuse-matmul-bias", op::kAdd, fuse_bias),
     rules::inexact("fuse-matmul-transpose", op::kMatMul, fuse_transpose),
+    rules::inexact("remove-flattening", op::kReshape, remove_flattening),
 };
 
 }  // namespace

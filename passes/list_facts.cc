@@ -66,9 +66,11 @@ bool is_uniform(const Shape& shape) { return shape.has_rank() && std::ranges::no
 const Node* only_write(const Node& loop, int carried) {
   const LoopLayout layout(loop);
   const Value* next = loop.regions[0]->outputs()[layout.carried_output(carried)];
-  const Node* write = loop.regions[0]->inputs()[layout.carried_input(carried)]->only_user();
-  const bool is_write = write && (write->is(op::kListSet) || write->is(op::kListInsert));
-  return is_write && next == write->output() && next->uses().size() == 1 ? write : nullptr;
+  const Value* argument = loop.regions[0]->inputs()[layout.carried_input(carried)];
+  const Node* write = argument->only_user();
+  if (!write || !(write->is(op::kListSet) || write->is(op::kListInsert) || write->is(op::kScatterNDUpdate)))
+    return nullptr;
+  return write->input(0) == argument && next == write->output() && next->uses().size() == 1 ? write : nullptr;
 }
 
 std::optional<Filling> filling_of(const Node& loop, const Node& write, const Node& reserve) {

@@ -27,7 +27,7 @@ Value* unwritten_list(Value* list, Writes writes);
 /// Whether every tensor that fits the shape in one run has the same lengths.
 bool is_uniform(const Shape& shape);
 
-/// The node that makes all the change to a carried list, with nothing else in the body seeing it; else null.
+/// The node that makes all the change to a carried list or buffer, with nothing else in the body seeing it; else null.
 const Node* only_write(const Node& loop, int carried);
 
 /// How a Loop fills a new list, with one element per iteration.
@@ -37,15 +37,6 @@ enum class Filling : uint8_t {
   part,  ///< From the start, but the trips may be more or fewer than the slots.
 };
 std::optional<Filling> filling_of(const Node& loop, const Node& write, const Node& reserve);
-
-/// A rule that rewrites the first carried list of a Loop to which `kApply` applies.
-template <Outcome (*kApply)(const Node& loop, int carried, Patch&)>
-Outcome for_any_carried_list(const Node& loop, Patch& patch) {
-  for (const Value* result : loop.outputs()) {
-    if (result->type().is_list && kApply(loop, result->position(), patch).applied) return {true};
-  }
-  return declined("it applies to no carried list");
-}
 
 /// Copies of a node's regions.
 Regions clone_regions(const Node& node);

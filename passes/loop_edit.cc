@@ -1,5 +1,6 @@
 #include "passes/loop_edit.h"
 
+#include "core/limits.h"
 #include "core/ops/ops.h"
 
 namespace assay {
@@ -8,6 +9,15 @@ Value* outer_value(const Node& node, const Value& argument) { return node.input(
 
 bool is_invariant(const Node& loop, const Value& inner) {
   return inner.is_constant() || (inner.is_input() && inner.position() >= LoopLayout(loop).invariant_input(0));
+}
+
+bool surely_runs(const Node& loop) {
+  return loop.input(1)->fact.element().is(1) && (loop.input(0)->fact.element() - 1).is_non_negative();
+}
+
+bool may_not_end(const Node& loop) {
+  const Dim trips = loop.input(0)->fact.element();
+  return trips.is_known() && trips.value() > limits::kLoopTrips;
 }
 
 Value* value_outside(const Node& loop, const Value& invariant, Builder& builder) {

@@ -17,6 +17,22 @@ bool is_invariant(const Node& loop, const Value& inner);
 /// Such a value as it is outside the Loop, where `builder` adds any constant.
 Value* value_outside(const Node& loop, const Value& invariant, Builder& builder);
 
+/// A rule that rewrites the first carried value of a Loop to which `kApply` applies.
+template <Outcome (*kApply)(const Node& loop, int carried, Patch&)>
+Outcome for_any_carried(const Node& loop, Patch& patch) {
+  for (int carried = 0, count = LoopLayout(loop).carried; carried < count; ++carried) {
+    if (kApply(loop, carried, patch).applied) return {true};
+  }
+  return declined("it applies to no carried value");
+}
+
+/// Whether a Loop provably has a first iteration.
+bool surely_runs(const Node& loop);
+
+/// Whether only its condition can end a Loop within the limit on trips. No rule may take the last result from such a
+/// loop: it would be erased, and with it the error of a model that never ends.
+bool may_not_end(const Node& loop);
+
 /// A Loop taken apart, with a copy of its body, so that a rule can change the parts without numbering any slot.
 class LoopEdit {
  public:

@@ -240,8 +240,8 @@ constexpr Rule kRules[] = {
     rules::exact("lower-list-inputs", op::kLoop, lower_inputs),
     rules::exact("lower-list-inputs", op::kIf, lower_inputs),
     rules::exact("lower-branch-results", op::kIf, lower_branch_results),
-    rules::exact("carry-rows", op::kLoop, for_any_carried_list<carry_rows>),
-    rules::exact("carry-joined", op::kLoop, for_any_carried_list<carry_joined>),
+    rules::exact("carry-rows", op::kLoop, for_any_carried<carry_rows>),
+    rules::exact("carry-joined", op::kLoop, for_any_carried<carry_joined>),
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include "core/ops/ops.h"
@@ -18,6 +19,9 @@ std::optional<double> scalar_operand(const Node& node, int position);
 
 /// Fusions leave f16 and bf16 alone: there each step's rounding is part of what the model computes.
 constexpr bool is_wide_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f64; }
+
+/// Whether a number is too near 1 in size to overflow, underflow or swamp an ordinary one.
+inline bool is_moderate(double number) { return std::abs(number) > 0x1p-8 && std::abs(number) < 0x1p8; }
 
 /// Whether two values provably hold the same elements.
 bool same_value(const Value* a, const Value* b);

@@ -58,7 +58,7 @@ std::span<const Pass> all_passes() {
       {"control-flow", "Inlines known branches, and takes invariants out of loops", rules::kControlFlow},
       {"count-loops", "Turns counters into trip counts and sliced inputs", rules::kCountLoops},
       {"lists", "Reads tensors in place of lists that are made of them", rules::kLists},
-      {"scan-outputs", "Turns lists that a loop fills into scan outputs", rules::kScanOutputs},
+      {"scan-outputs", "Turns lists and buffers that a loop fills into scan outputs", rules::kScanOutputs},
       {"lower-sparse-to-dense", "Turns SparseToDense into a scatter, with its checks", rules::kSparseToDense},
       {"fuse-conv", "Moves zero pads, batch norms and per-channel arithmetic into Conv", rules::kFuseConv},
       {"fuse-matmul", "Moves biases and Transposes into MatMul", rules::kFuseMatMul},

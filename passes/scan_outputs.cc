@@ -1,4 +1,5 @@
-// A list that a loop only fills, one element per iteration, becomes a scan output.
+// A list or buffer that a loop only fills, one element per iteration, becomes a scan output.
+#include "passes/counting.h"
 #include "passes/list_facts.h"
 #include "passes/loop_edit.h"
 #include "passes/match.h"
@@ -59,9 +60,45 @@ Outcome carry_only_slot(const Node& loop, int carried, Patch& patch) {
   return patch.replace(loop.output(carried), patch.add(op::kListUnstack, {patch.unsqueeze(edit.result(last), {0})}));
 }
 
+/// Formats with no lists write each step into a carried tensor, which copies all of it every time.
+Outcome scatter_after_loop(const Node& loop, int carried, Patch& patch) {
+  const Node* write = only_write(loop, carried);
+  if (!write || !write->is(op::kScatterNDUpdate) || !write->input(1)->shape().element_count().is(1) ||
+      !iteration_index(write->input(1)) || !write->input(2)->type().is_static()) {
+    return declined("the loop does not write one row of static shape per iteration");
+  }
+  LoopEdit edit(loop, patch);
+  edit.drop_carried(carried);
+  const int indices = edit.add_scan(edit.copy_of(write->input(1))), rows = edit.add_scan(edit.copy_of(write->input(2)));
+  (void)edit.finish();
+  patch.origins = write->origins;
+  const Values inputs = {loop.input(2 + carried), edit.result(indices), edit.result(rows)};
+  return patch.replace(loop.output(carried), patch.add(op::kScatterNDUpdate, inputs, write->attrs));
+}
+
+/// OpenVINO gives such a tensor its shape by broadcasting it in every iteration; only the first does anything.
+Outcome broadcast_before_loop(const Node& loop, int carried, Patch& patch) {
+  const Value* argument = loop.regions[0]->inputs()[1 + carried];
+  const Node* broadcast = argument->only_user();
+  if (!broadcast || !broadcast->is(op::kBroadcast) || !broadcast->input(1)->known() || !surely_runs(loop)) {
+    return declined("the value may not be broadcast to a fixed shape");
+  }
+  const Value *widened = broadcast->output(), *next = loop.regions[0]->outputs()[1 + carried];
+  if (!widened->type().is_static() || next->type() != widened->type()) return declined("its shape may change again");
+
+  LoopEdit edit(loop, patch);
+  Value* initial = patch.add(op::kBroadcast, {loop.input(2 + carried), patch.i64s(widened->shape().static_dims())});
+  Value* own = edit.body().graph().add_input(widened->type());
+  edit.replace(widened, own);
+  edit.set_carried(carried, initial, own, edit.copy_of(next));
+  return edit.finish();
+}
+
 constexpr Rule kRules[] = {
-    rules::exact("scan-list", op::kLoop, for_any_carried_list<scan_list>),
-    rules::exact("carry-only-slot", op::kLoop, for_any_carried_list<carry_only_slot>),
+    rules::exact("scan-list", op::kLoop, for_any_carried<scan_list>),
+    rules::exact("carry-only-slot", op::kLoop, for_any_carried<carry_only_slot>),
+    rules::exact("scatter-after-loop", op::kLoop, for_any_carried<scatter_after_loop>),
+    rules::exact("broadcast-before-loop", op::kLoop, for_any_carried<broadcast_before_loop>),
 };
 
 }  // namespace
