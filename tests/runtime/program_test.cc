@@ -27,8 +27,9 @@ constexpr char kRecurrentLoop[] = R"(graph(%x: f32[9,2,8]) {
 // Each takes floats of static shape. Between them they reach every rule for merging runs, and every kind of step.
 constexpr const char* kGraphs[] = {
     "graph(%x: f32[3,4]) { return Softmax(%x; axis=0), ReduceMean(%x, [0]), ArgMax(%x; axis=-2), %x, [1.5] }",
-    "graph(%x: f32[5], %s: f32[]) { return Mul(Add(%x, random(1):f32[2,1]), %s), CumSum(%x, 0), Broadcast(%s, [2, 2]) "
-    "}",
+    R"(graph(%x: f32[5], %s: f32[]) {
+      return Mul(Add(%x, random(1):f32[2,1]), %s), CumSum(%x, 0), Broadcast(%s, [2, 2])
+    })",
     "graph(%x: f32[5]) { return MatMul(%x, random(1):f32[5,3]), MatMul(random(2):f32[4,5], %x), MatMul(%x, %x) }",
     "graph(%a: f32[3,4], %b: f32[2,4,5]) { return MatMul(%a, %b), MatMul(random(1):f32[6,3], %a) }",
     R"(graph(%x: f32[4,6]) {
