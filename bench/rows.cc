@@ -57,6 +57,7 @@ void add_elementwise(DType dtype) {
   add(op::kGelu, {x}, {{"tanh", true}});
   add(op::kPow, {x, Tensor::scalar(3, dtype)});
   add(op::kPow, {compute(op::kAbs, {x}), Tensor::of({1}, std::vector{0.75}, dtype)});
+  add(op::kCast, {x}, {{"to", DType::u8}});
   add(op::kLess, {x, Tensor::scalar(0, dtype)});
   add(op::kSelect, {wave({64, 256}, DType::boolean), x, Tensor::scalar(0, dtype)});
   for (const auto& [a, b] : {std::pair<Dims, Dims>{{}, {}},

@@ -32,4 +32,7 @@ struct RowKernel {
 /// The vectorised f32 or f64 loop for the op of this name, or for "GeluTanh" or "MultiplyAdd".
 RowKernel float_row(std::string_view name, DType dtype);
 
+/// The loop that converts as `convert_elements` does, vectorised for the common pairs of types.
+RowKernel cast_row(DType from, DType to);
+
 }  // namespace assay

@@ -14,14 +14,6 @@ void infer_cast(Inference& node) {
   });
 }
 
-RowKernel cast_row(const Signature& signature) {
-  const RowKernel::Loop loop = [](const RowKernel& kernel, const void* const* inputs, OperandSet, void* output,
-                                  int64_t count) {
-    convert_elements(inputs[0], kernel.from, output, kernel.to, count);
-  };
-  return {.loop = loop, .nanoseconds = 0.3, .from = signature.dtype(0), .to = signature.output_dtype()};
-}
-
 void infer_bitcast(Inference& node) {
   const DType from = node.dtype(0), to = node.attrs.dtype("to");
   if (to == DType::boolean && from != to) fail("{} cannot be reinterpreted as booleans", node.describe(0));
@@ -52,7 +44,7 @@ constinit const OpDef op::kCast{
     .traits = Trait::elementwise | Trait::rounds | Trait::decides,
     .infer = infer_cast,
     .prepare = prepare_elementwise,
-    .row = cast_row,
+    .row = [](const Signature& signature) { return cast_row(signature.dtype(0), signature.output_dtype()); },
 };
 
 constinit const OpDef op::kBitcast{

@@ -14,6 +14,14 @@ constexpr OpDef special_op(std::string_view name, std::string_view inputs, Funct
   });
 }
 
+// The series behind Zeta and Polygamma takes a term for each integer between its offset and zero.
+double series_offset(double offset) {
+  constexpr double kLowest = -1e4;
+  if (offset < kLowest && offset != std::floor(offset))
+    fail("the argument {} is below the limit of {}", offset, kLowest);
+  return offset;
+}
+
 }  // namespace
 
 constinit const OpDef op::kLgamma = special_op<1>("Lgamma", "x", [](double x) { return Eigen::numext::lgamma(x); });
@@ -23,9 +31,9 @@ constinit const OpDef op::kIgamma =
 constinit const OpDef op::kIgammac =
     special_op<2>("Igammac", "a x", [](double a, double x) { return Eigen::numext::igammac(a, x); });
 constinit const OpDef op::kPolygamma =
-    special_op<2>("Polygamma", "n x", [](double n, double x) { return Eigen::numext::polygamma(n, x); });
+    special_op<2>("Polygamma", "n x", [](double n, double x) { return Eigen::numext::polygamma(n, series_offset(x)); });
 constinit const OpDef op::kZeta =
-    special_op<2>("Zeta", "x q", [](double x, double q) { return Eigen::numext::zeta(x, q); });
+    special_op<2>("Zeta", "x q", [](double x, double q) { return Eigen::numext::zeta(x, series_offset(q)); });
 constinit const OpDef op::kBetainc =
     special_op<3>("Betainc", "a b x", [](double a, double b, double x) { return Eigen::numext::betainc(a, b, x); });
 

@@ -1,6 +1,7 @@
-#include <limits>
+#include <array>
 
 #include "core/text_ir.h"
+#include "tests/core/every_target.h"
 #include "tests/core/op_test.h"
 
 namespace assay {
@@ -99,6 +100,19 @@ TEST(Elementwise, GivesExactResultsAtTheEdges) {
     for (const char* text : entry.inputs) inputs.push_back(parse_tensor(text));
     EXPECT_TRUE(is_identical(evaluate(entry.op, entry.attrs, inputs)[0], parse_tensor(entry.want))) << entry.op.name;
   }
+}
+
+TEST(Elementwise, VectorCastsAgreeWithTheScalarConversion) {
+  const Tensor values = parse_tensor(
+      "[0, -0.0, 0.5, -1.5, 127, 128, -129, 255.9, 256, 2049, 2051, 65519, 65520, 16777217, 2147483647, 2147483648, "
+      "-2147483904, 1e20, -1e300, 3e-8, 1e-40, inf, -inf, nan, 1, 2, 3]:f64");
+  for_every_target([&] {
+    for (int pair = 0; pair < kDTypeCount * kDTypeCount; ++pair) {
+      const auto from = static_cast<DType>(pair / kDTypeCount), to = static_cast<DType>(pair % kDTypeCount);
+      const Tensor x = values.cast(from);
+      EXPECT_TRUE(is_identical(compute(op::kCast, {x}, {{"to", to}}), x.cast(to))) << to_string(from);
+    }
+  });
 }
 
 TEST(Elementwise, RefusesWhatHasNoResult) {
