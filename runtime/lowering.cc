@@ -40,6 +40,63 @@ ConvShape shape_of(const FusedProduct& conv) {
   return conv_shape(conv.attrs, conv.x->shape().static_dims(), conv.stages[0].weights->shape().static_dims());
 }
 
+/// What `value` is a view of, or else itself.
+Value* behind_views(Value* value) {
+  while (value->producer() && value->producer()->op().has(Trait::view)) value = value->producer()->input(0);
+  return value;
+}
+
+/// `value` under other lengths, by way of at most one view.
+Value* viewed_as(Builder& builder, Value* value, const Dims& dims) {
+  return builder.reshape(behind_views(value), dims);
+}
+
+bool has_elements(Value* value) {
+  return value->type().is_static() && behind_views(value)->type().is_static() && !value->shape().element_count().is(0);
+}
+
+Outcome merge_views(const Node& node, Patch& patch) {
+  if (!has_elements(node.output())) return declined("the shape is open or empty");
+  if (behind_views(node.output()) == node.input(0)) return declined("no view comes before");
+  return patch.replace(node.output(), viewed_as(patch, node.output(), node.output()->shape().static_dims()));
+}
+
+/// The lengths under which an operand broadcasts to `to` as it does to `from`. Both hold the same number of elements.
+std::optional<Dims> regrouped(Dims operand, const Dims& from, const Dims& to) {
+  operand.insert(operand.begin(), from.size() - operand.size(), 1);
+  const int64_t shared = std::mismatch(from.rbegin(), from.rend(), to.rbegin(), to.rend()).first - from.rbegin();
+  const Dims leading(operand.begin(), operand.end() - shared);
+  Dims dims(operand.end() - shared, operand.end());
+  if (element_count(leading) == 1) return dims;
+  if (!std::equal(leading.begin(), leading.end(), from.begin())) return std::nullopt;
+  dims.insert(dims.begin(), to.begin(), to.end() - shared);
+  return dims;
+}
+
+/// Merging samples and changing the layout leave views between a product and the elementwise ops after it.
+Outcome sink_view(const Node& node, Patch& patch) {
+  if (!node.op().has(Trait::elementwise)) return declined("the op is not elementwise");
+  if (!std::ranges::all_of(node.inputs(), has_elements)) return declined("a shape is open or empty");
+  const Shape& shape = node.output()->shape();
+  Value* source = nullptr;
+  for (Value* input : node.inputs()) {
+    const Node* producer = input->shape() == shape ? behind_views(input)->producer() : nullptr;
+    const bool is_product = FusedProduct::of(producer).has_value();
+    if (is_product || (producer && !source && producer->op().has(Trait::elementwise))) source = behind_views(input);
+    if (is_product) break;
+  }
+  if (!source || source->shape() == shape) return declined("no view of a product comes before");
+  Values inputs;
+  for (Value* input : node.inputs()) {
+    const std::optional<Dims> dims =
+        regrouped(input->shape().static_dims(), shape.static_dims(), source->shape().static_dims());
+    if (!dims) return declined("an operand is broadcast along axes that the view changes");
+    const Tensor* known = input->known();
+    inputs.push_back(known ? patch.constant(known->reshaped(*dims)) : viewed_as(patch, input, *dims));
+  }
+  return patch.replace(node.output(), patch.reshape(patch.add(node.op(), inputs, node.attrs), shape.static_dims()));
+}
+
 /// The product that gives `value`, if it can still take on what `user` does to all of it.
 std::optional<FusedProduct> open_product(const Value* value, const Node& user) {
   if (value->only_user() != &user || value->shape() != user.output()->shape()) return std::nullopt;
@@ -112,11 +169,22 @@ Outcome fuse_channel_scale(const Node& node, Patch& patch) {
 
 Outcome read_planes(const Node& node, Patch& patch) {
   std::optional<FusedProduct> conv = plain_conv(&node);
-  if (!conv || permutation_of(conv->x) != to_channels_last(conv->x->rank()))
-    return declined("no Transpose comes before");
+  if (!conv || !has_elements(conv->x)) return declined("it is no convolution");
   const ConvShape shape = shape_of(*conv);
   if (shape.channels > kMaxPlanarChannels || shape.groups != 1) return declined("there are too many channels");
-  conv->x = conv->x->producer()->input(0);
+
+  // Merged samples have more than one leading axis until the view.
+  const Value* transposed = behind_views(conv->x);
+  const Dims dims = conv->x->shape().static_dims(), whole = transposed->shape().static_dims();
+  const int64_t sample_rank = std::ssize(dims) - 1;
+  if (std::ssize(whole) < sample_rank || !std::equal(dims.begin() + 1, dims.end(), whole.end() - sample_rank)) {
+    return declined("a view changes the samples");
+  }
+  Dims order(whole.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.end() - sample_rank, order.end() - sample_rank + 1, order.end());
+  if (permutation_of(transposed) != order) return declined("no Transpose puts the channels last");
+  conv->x = patch.reshape(transposed->producer()->input(0), Image(dims, true).dims(false));
   conv->attrs.set({"planar_input", true});
   return patch.replace(node.output(), conv->add_to(patch));
 }
@@ -124,7 +192,7 @@ Outcome read_planes(const Node& node, Patch& patch) {
 /// One of floats with constant weights, as the special methods need.
 std::optional<FusedProduct> trained_conv(const Node* node) {
   std::optional<FusedProduct> conv = plain_conv(node);
-  return conv && conv->x->dtype() == DType::f32 && conv->stages[0].weights->is_constant() ? conv : std::nullopt;
+  return conv && conv->x->dtype() == DType::f32 && conv->stages[0].weights->known() ? conv : std::nullopt;
 }
 
 Outcome fuse_separable_block(const Node& node, Patch& patch) {
@@ -165,6 +233,8 @@ constexpr Rule kLayoutRules[] = {
 constexpr Rule kEpilogueRules[] = {
     {.name = "fuse-addend", .root = &op::kAdd, .apply = fuse_addend},
     {.name = "fuse-activation", .apply = fuse_activation},
+    {.name = "sink-view", .apply = sink_view},
+    {.name = "merge-views", .root = &op::kReshape, .apply = merge_views},
 };
 
 constexpr Rule kMethodRules[] = {

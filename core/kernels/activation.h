@@ -18,8 +18,12 @@ struct Activation {
   /// For the rest; without a loop otherwise.
   RowKernel row;
 
-  void apply_row(void* data, int64_t count) const {
-    if (row.loop != nullptr) row(data, data, count);
+  /// Applies `row`, if there is one, in place.
+  template <class T>
+  void apply_rows(T* data, int64_t rows, int64_t columns, int64_t stride) const {
+    if (row.loop == nullptr) return;
+    if (columns == stride) return row(data, data, rows * columns);
+    for (; rows > 0; --rows, data += stride) row(data, data, columns);
   }
 };
 

@@ -26,16 +26,20 @@ constexpr double fma_nanoseconds(int64_t count) {
 }
 constexpr double copy_nanoseconds(size_t bytes) { return static_cast<double>(bytes) / 20; }
 
-/// Calls `work` for each block. Threads share out the blocks if that keeps them all busy, and otherwise the parallel
-/// loops within each.
+/// As `even_share`, but for a number of parts that the threads divide, if that leaves at least `least` in each.
+inline int64_t thread_share(int64_t count, int64_t least, int64_t most) {
+  const int64_t parts = round_up(ceil_div(count, most), available_threads());
+  return count <= least ? even_share(count, most) : std::max(ceil_div(count, parts), least);
+}
+
+/// Calls `work` for each block, in parallel if that pays. Loops within a block are parallel too, unless the blocks
+/// alone keep the threads busy.
 inline void for_each_block(int64_t count, double nanoseconds_each, FunctionRef<void(int64_t)> work) {
-  const auto run = [&](int64_t begin, int64_t end) {
-    for (int64_t block = begin; block < end; ++block) work(block);
-  };
-  if (count <= 1 || round_up(count, available_threads()) * 4 > count * 5) return run(0, count);
+  if (count == 1) return work(0);
+  const bool fill_threads = round_up(count, available_threads()) * 4 <= count * 5;
   parallel_for(count, nanoseconds_each, [&](int64_t begin, int64_t end) {
-    const SerialScope serial;
-    run(begin, end);
+    const SerialScope serial(fill_threads);
+    for (int64_t block = begin; block < end; ++block) work(block);
   });
 }
 

@@ -13,7 +13,8 @@ namespace {
 // A piece has enough pixels to pay for reading the filters, and no more than keep its offsets and its input in cache.
 constexpr int64_t kLeastPiecePixels = 384;
 constexpr int64_t kMostPiecePixels = 2048;
-constexpr int64_t kScaledRows = 72;
+// Likewise for the rows that are scaled at a time.
+constexpr int64_t kLeastScaledRows = 24, kMostScaledRows = 96;
 
 /// Replaces each offset by `count` of them, `step` apart.
 void subdivide(Dims& offsets, int64_t count, int64_t step) {
@@ -166,7 +167,7 @@ template <class T>
 void DirectConv<T>::run_scaled(const T* x, const T* scales, const Filters& filters, T* y,
                                const Epilogue<T>& epilogue) const {
   const int64_t channels = shape_.channels, pixels = shape_.output_pixels(), rows = shape_.batch * pixels;
-  const int64_t block_rows = even_share(rows, kScaledRows);
+  const int64_t block_rows = thread_share(rows, kLeastScaledRows, kMostScaledRows);
   for_each_block(ceil_div(rows, block_rows), fma_nanoseconds<T>(block_rows * channels * shape_.filters),
                  [&](int64_t i) {
                    const int64_t begin = i * block_rows, end = std::min(begin + block_rows, rows);

@@ -55,7 +55,7 @@ class Product {
 
   void run() const {
     const int64_t panels = ceil_div(b_.columns(), kernels_.panel_width);
-    const int64_t block_rows = choose_block_rows(), blocks = ceil_div(a_.rows, block_rows);
+    const int64_t block_rows = choose_block_rows(panels), blocks = ceil_div(a_.rows, block_rows);
     const auto run_range = [&](int64_t begin, int64_t end) {
       for (int64_t block = begin / panels; block * panels < end; ++block) {
         const int64_t row = block * block_rows;
@@ -71,13 +71,15 @@ class Product {
 
  private:
   // A block of A is read once for each panel, so it should stay in cache; B is read once for each block.
-  int64_t choose_block_rows() const {
+  int64_t choose_block_rows(int64_t panels) const {
     constexpr int64_t kWholeTiles = 24;
     if (a_.rows <= kWholeTiles) return a_.rows;
     const bool b_stays = b_.rows() * b_.columns() * sizeof(T) <= kCacheBudget / 2;
     const int64_t fitting = kCacheBudget / std::max<int64_t>(b_.rows() * sizeof(T), 1);
     const int64_t most = b_stays ? 3 * kWholeTiles : std::clamp<int64_t>(fitting, 6 * kWholeTiles, kMaxBlockRows);
-    return std::min(round_up(even_share(a_.rows, most), 6), std::min(a_.rows, kMaxBlockRows));
+    const int64_t share =
+        panels >= available_threads() ? even_share(a_.rows, most) : thread_share(a_.rows, kWholeTiles, most);
+    return std::min(round_up(share, 6), std::min(a_.rows, kMaxBlockRows));
   }
 
   void run_block(int64_t row, int64_t rows, int64_t first_panel, int64_t end_panel) const {
@@ -85,15 +87,10 @@ class Product {
     for (int64_t group = first_panel * width; group < end; group += kActivatedColumns) {
       const int64_t group_end = std::min(group + kActivatedColumns, end);
       for (int64_t column = group; column < group_end; column += width) run_panel(row, rows, column);
-      if (epilogue_.activation && epilogue_.activation->row.loop) {
-        activate(c_ + row * c_stride_ + group, rows, group_end - group);
+      if (epilogue_.activation) {
+        epilogue_.activation->apply_rows(c_ + row * c_stride_ + group, rows, group_end - group, c_stride_);
       }
     }
-  }
-
-  void activate(T* c, int64_t rows, int64_t columns) const {
-    if (columns == c_stride_) return epilogue_.activation->apply_row(c, rows * columns);
-    for (int64_t row = 0; row < rows; ++row) epilogue_.activation->apply_row(c + row * c_stride_, columns);
   }
 
   void run_panel(int64_t row, int64_t rows, int64_t column) const {

@@ -9,10 +9,20 @@
 
 namespace assay {
 
+namespace {
+
+// Smaller samples are better off merged into one product for each step.
+constexpr int64_t kLeastPixels = 48;
+constexpr int64_t kLeastElements = 8192;
+
+}  // namespace
+
 bool SeparableBlock::pays(const ConvShape& depthwise) {
-  return depthwise.is_depthwise() && depthwise.filters == depthwise.channels && depthwise.window.size() == 2 &&
-         depthwise.output_pixels() > 0 && depthwise.window[0].extent() <= depthwise.window[0].input &&
-         depthwise.input_pixels() * depthwise.channels * sizeof(float) > kCacheBudget / 2;
+  if (!depthwise.is_depthwise() || depthwise.filters != depthwise.channels || depthwise.window.size() != 2)
+    return false;
+  const int64_t pixels = depthwise.input_pixels();
+  return pixels >= kLeastPixels && pixels * depthwise.channels >= kLeastElements && depthwise.output_pixels() > 0 &&
+         depthwise.window[0].extent() <= depthwise.window[0].input;
 }
 
 SeparableBlock::SeparableBlock(const ConvShape& depthwise) : shape_(depthwise), sources_(depthwise.window) {

@@ -217,7 +217,8 @@ namespace assay {
 template <class T>
 void filter_lines(const WindowLines<T>& lines, const T* filters, const Epilogue<T>& epilogue) {
   ASSAY_DISPATCH(depthwise<T>)(lines, filters, epilogue);
-  if (epilogue.activation) epilogue.activation->apply_row(lines.y, lines.output(lines.end) - lines.y);
+  const int64_t line_size = lines.axis.output * lines.channels;
+  if (epilogue.activation) epilogue.activation->apply_rows(lines.y, lines.end - lines.begin, line_size, line_size);
 }
 
 template <class T>

@@ -15,6 +15,9 @@ constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 // Times, counted in multiplications: to transform one operand of a product, and to read one weight from memory.
 constexpr int64_t kTransformCost = 7;
 constexpr double kStreamCost = 14;
+// A block of tiles should stay in cache, unless the filters are so large that reading them for each block costs more.
+constexpr int64_t kSmallBlock = 30, kLargeBlock = 66;
+constexpr int64_t kCachedFilterPairs = 128 * 128;
 // With fewer weights than one in this many, an output may follow from a few channels that are faint around it.
 constexpr int64_t kMaxSparsity = 12;
 
@@ -99,31 +102,28 @@ int64_t WinogradConv::pixel_of(const Place& place) const {
 void WinogradConv::transform_inputs(const Block& block, const float* x, std::atomic<bool>* is_unsuited) const {
   const WindowAxis &down = shape_.window[0], &across = shape_.window[1];
   const int64_t channels = shape_.channels;
-  parallel_for(block.tiles, fma_nanoseconds<float>(kTransformCost * products_ * channels),
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t i = begin; i < end; ++i) {
-                   const Place place = place_of(block.first_tile + i);
-                   const int64_t top = down.source(place.row, 0), left = across.source(place.column, 0);
-                   const auto pixel = [&](int64_t row, int64_t column) {
-                     return x + ((place.sample * down.input + row) * across.input + column) * channels;
-                   };
-                   winograd::Patch patch;
-                   const float** entry = patch.pixels.data();
-                   for (int64_t row = top; row < top + tile_ + 2; ++row) {
-                     for (int64_t column = left; column < left + tile_ + 2; ++column) {
-                       const bool is_real = row >= 0 && row < down.input && column >= 0 && column < across.input;
-                       *entry++ = is_real ? pixel(row, column) : zeros_.data();
-                     }
-                   }
-                   for (int k = 0; k < 4; ++k) {
-                     patch.centre[k] = pixel(std::min(top + tile_ / 2 + k / 2, down.input - 1),
-                                             std::min(left + tile_ / 2 + k % 2, across.input - 1));
-                   }
-                   if (!transforms_.input(patch, channels, block.inputs + i * channels, block.input_stride)) {
-                     is_unsuited[place.sample] = true;
-                   }
-                 }
-               });
+  for (int64_t i = 0; i < block.tiles; ++i) {
+    const Place place = place_of(block.first_tile + i);
+    const int64_t top = down.source(place.row, 0), left = across.source(place.column, 0);
+    const auto pixel = [&](int64_t row, int64_t column) {
+      return x + ((place.sample * down.input + row) * across.input + column) * channels;
+    };
+    winograd::Patch patch;
+    const float** entry = patch.pixels.data();
+    for (int64_t row = top; row < top + tile_ + 2; ++row) {
+      for (int64_t column = left; column < left + tile_ + 2; ++column) {
+        const bool is_real = row >= 0 && row < down.input && column >= 0 && column < across.input;
+        *entry++ = is_real ? pixel(row, column) : zeros_.data();
+      }
+    }
+    for (int k = 0; k < 4; ++k) {
+      patch.centre[k] = pixel(std::min(top + tile_ / 2 + k / 2, down.input - 1),
+                              std::min(left + tile_ / 2 + k % 2, across.input - 1));
+    }
+    if (!transforms_.input(patch, channels, block.inputs + i * channels, block.input_stride)) {
+      is_unsuited[place.sample] = true;
+    }
+  }
 }
 
 void WinogradConv::run_panel(const Block& block, int64_t first_filter, const Filters& filters, float* y,
@@ -132,31 +132,48 @@ void WinogradConv::run_panel(const Block& block, int64_t first_filter, const Fil
   const int64_t width = Packed::padded_width(columns), stride = staggered(block.tiles * width);
   const float* panel = reinterpret_cast<const float*>(filters.transformed_.get()) + panel_start(first_filter);
   const Scratch products(products_ * stride * sizeof(float));
-  for_each_block(products_, fma_nanoseconds<float>(block.tiles * channels * width), [&](int64_t i) {
+  for (int64_t i = 0; i < products_; ++i) {
     multiply<float>({block.inputs + i * block.input_stride, block.tiles, channels},
                     Packed(panel + i * (channels * width + kLineFloats), channels, width),
                     products.as<float>() + i * stride, width);
-  });
+  }
   const WindowAxis &down = shape_.window[0], &across = shape_.window[1];
   for (int64_t i = 0; i < block.tiles; ++i) {
     const Place place = place_of(block.first_tile + i);
     const int64_t pixel = pixel_of(place);
     const winograd::OutputTile tile{y + pixel * shape_.filters + first_filter, shape_.filters,
-                                    across.output * shape_.filters, down.output - place.row,
-                                    across.output - place.column};
+                                    across.output * shape_.filters, std::min(tile_, down.output - place.row),
+                                    std::min(tile_, across.output - place.column)};
     transforms_.output(products.as<float>() + i * width, stride, columns, tile, epilogue.from(pixel, first_filter));
+    for (int64_t row = 0; epilogue.activation && row < tile.rows; ++row) {
+      epilogue.activation->apply_rows(tile.y + row * tile.line_step, tile.columns, columns, tile.pixel_step);
+    }
   }
 }
 
-void WinogradConv::activate(const Block& block, float* y, const Activation& activation) const {
-  const WindowAxis &down = shape_.window[0], &across = shape_.window[1];
-  for (int64_t i = 0; i < block.tiles; ++i) {
-    Place place = place_of(block.first_tile + i);
-    const int64_t count = std::min(tile_, across.output - place.column) * shape_.filters;
-    for (const int64_t end = std::min(place.row + tile_, down.output); place.row < end; ++place.row) {
-      activation.apply_row(y + pixel_of(place) * shape_.filters, count);
+void WinogradConv::run_tiles(const float* x, const Filters& filters, float* y, const Epilogue<float>& epilogue,
+                             std::atomic<bool>* is_unsuited) const {
+  const int64_t tiles = shape_.batch * sample_tiles_, channels = shape_.channels, threads = available_threads();
+  const int64_t width = Packed::panel_width(), panels = ceil_div(shape_.filters, width);
+  const int64_t least_blocks =
+      ceil_div(tiles, channels * shape_.filters <= kCachedFilterPairs ? kSmallBlock : kLargeBlock);
+  // Threads that share a block each transform its inputs: that is faster than reading them from another core's cache.
+  const int64_t shares = std::min(panels, ceil_div(threads, least_blocks));
+  const int64_t block_tiles = ceil_div(tiles, round_up(least_blocks, ceil_div(threads, shares)));
+  const double nanoseconds = fma_nanoseconds<float>(products_ * block_tiles * channels * shape_.filters / shares);
+
+  parallel_for(ceil_div(tiles, block_tiles) * shares, nanoseconds, [&](int64_t begin, int64_t end) {
+    const SerialScope serial;
+    const int64_t stride = staggered(block_tiles * channels);
+    const Scratch inputs(products_ * stride * sizeof(float));
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t first = i / shares * block_tiles;
+      const Block block{first, std::min(block_tiles, tiles - first), inputs.as<float>(), stride};
+      if (i == begin || i % shares == 0) transform_inputs(block, x, is_unsuited);
+      for (int64_t panel = i % shares; panel < panels; panel += shares)
+        run_panel(block, panel * width, filters, y, epilogue);
     }
-  }
+  });
 }
 
 void WinogradConv::run_directly(int64_t sample, const float* x, const Filters& filters, float* y,
@@ -174,19 +191,7 @@ void WinogradConv::run(const float* x, const Filters& filters, float* y, const E
   for (int64_t sample = 0; sample < shape_.batch; ++sample)
     std::construct_at(is_unsuited + sample, !filters.transformed_);
 
-  const int64_t tiles = filters.transformed_ ? shape_.batch * sample_tiles_ : 0, channels = shape_.channels;
-  const int64_t width = Packed::panel_width();
-  const int64_t block_tiles = even_share(tiles, channels * shape_.filters <= 128 * 128 ? 30 : 66);
-  const double nanoseconds = fma_nanoseconds<float>(products_ * block_tiles * channels);
-  for_each_block(ceil_div(tiles, block_tiles), nanoseconds * shape_.filters, [&](int64_t index) {
-    const int64_t first = index * block_tiles, stride = staggered(block_tiles * channels);
-    const Scratch inputs(products_ * stride * sizeof(float));
-    const Block block{first, std::min(block_tiles, tiles - first), inputs.as<float>(), stride};
-    transform_inputs(block, x, is_unsuited);
-    for_each_block(ceil_div(shape_.filters, width), nanoseconds * width,
-                   [&](int64_t panel) { run_panel(block, panel * width, filters, y, epilogue); });
-    if (epilogue.activation && epilogue.activation->row.loop) activate(block, y, *epilogue.activation);
-  });
+  if (filters.transformed_) run_tiles(x, filters, y, epilogue, is_unsuited);
   for (int64_t sample = 0; sample < shape_.batch; ++sample) {
     if (is_unsuited[sample]) run_directly(sample, x, filters, y, epilogue);
   }

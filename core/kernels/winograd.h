@@ -53,7 +53,8 @@ class WinogradConv {
   void transform_inputs(const Block& block, const float* x, std::atomic<bool>* is_unsuited) const;
   void run_panel(const Block& block, int64_t first_filter, const Filters& filters, float* y,
                  const Epilogue<float>& epilogue) const;
-  void activate(const Block& block, float* y, const Activation& activation) const;
+  void run_tiles(const float* x, const Filters& filters, float* y, const Epilogue<float>& epilogue,
+                 std::atomic<bool>* is_unsuited) const;
   void run_directly(int64_t sample, const float* x, const Filters& filters, float* y,
                     const Epilogue<float>& epilogue) const;
 

@@ -97,6 +97,19 @@ TEST(Lowering, LeavesWhatAnEpilogueCannotDo) {
   expect_same_bits("graph(%x: f16[4,4]) { return Tanh(MatMul(%x, %x)) }", "MatMul Tanh");
 }
 
+TEST(Lowering, FusesAcrossTheViewsOfMergedSamples) {
+  expect_same_bits(R"(graph(%x: f32[3,2,3,6,5], %r: f32[3,2,6,5,4]) {
+    %rows = Reshape(Transpose(%x; perm=[0,1,3,4,2]), [6,6,5,3])
+    %y = Reshape(Conv(%rows, random(1):f32[4,3,1,1]; channels_last=1), [3,2,6,5,4])
+    return Relu(Add(Add(%y, random(2):f32[1,1,1,4]), %r))
+  })",
+                   "Reshape Reshape FusedConv Reshape");
+  expect_same_bits(R"(graph(%x: f32[6,4]) {
+    return Add(Reshape(MatMul(%x, random(1):f32[4,4]), [3,2,4]), random(2):f32[2,4])
+  })",
+                   "MatMul Reshape Add");
+}
+
 TEST(Lowering, ScalesChannelsInsideAPointwiseConv) {
   expect_same_bits(R"(graph(%x: f32[3,7,7,20], %s: f32[3,1,1,20]) {
     return Conv(Mul(%s, %x), random(1):f32[9,20,1,1]; channels_last=1)
