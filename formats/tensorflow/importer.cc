@@ -38,6 +38,10 @@ bool is_plumbing(const NodeDef& node) {
   return is_op(node, "Switch") || is_op(node, "Enter") || is_op(node, "NextIteration") || node.op == "_SwitchN";
 }
 
+[[noreturn]] void refuse_size() {
+  fail("with its functions and loop conditions inlined, the graph is above the limit of {} nodes", limits::kNodes);
+}
+
 void check_nesting(int depth) {
   if (depth > limits::kNesting) fail("functions are recursive, or nested more than {} deep", limits::kNesting);
 }
@@ -99,6 +103,7 @@ class Invocation {
     const bool is_function = importer_.graph().find_function(node.op) != nullptr;
     const Mapping* mapping = is_function ? nullptr : find_mapping(node.op);
     if (!is_function && mapping == nullptr) importer_.refuse_unsupported();
+    importer_.count_built_node();
     const Attrs attrs = node.attrs.bound_to(bindings_);
     as_node(b, node, mapping ? describe_attributes(*mapping, attrs) : "", [&] {
       const Call call{b, node, attrs, (*this)[topology_.wires(index).data], importer_, prefix};
@@ -177,14 +182,12 @@ OpCensus take_census(const GraphDef& graph, std::vector<const NodeDef*> nodes) {
 
 Data Importer::import(Builder& b, Topology& main, const Data& arguments, const std::vector<Source>& tensors) {
   const std::vector<int> nodes = main.needed(producers_of(tensors));
-  needed_.clear();
   int64_t size = 0;
   for (const int index : nodes) {
     needed_.push_back(&main.node(index));
     size += inlined_size(main.node(index), 0);
   }
-  if (size > limits::kNodes)
-    fail("with its functions inlined, the graph is above the limit of {} nodes", limits::kNodes);
+  if (size > limits::kNodes) refuse_size();
 
   const Structure structure = find_structure(main, nodes);
   for (const Source tensor : tensors) {
@@ -194,7 +197,6 @@ Data Importer::import(Builder& b, Topology& main, const Data& arguments, const s
   }
   const Attrs none;
   Invocation invocation(*this, main, arguments, none);
-  depth_ = 0;
   invocation.build(b, structure.block, "");
   return invocation[tensors];
 }
@@ -228,6 +230,10 @@ const Tensor& Importer::variable(const NodeDef& definition) {
     fail("a GraphDef holds no value for the variable '{}': freeze the graph, or give a SavedModel", definition.name);
   }
   return variables_->value_of(definition);
+}
+
+void Importer::count_built_node() {
+  if (++built_nodes_ > limits::kNodes) refuse_size();
 }
 
 void Importer::refuse_unsupported() const {

@@ -18,7 +18,8 @@ class Importer {
   /// `variables` is null unless the graph is a SavedModel's.
   Importer(const GraphDef& graph, Variables* variables) : graph_(graph), variables_(variables) {}
 
-  /// Builds what some tensors of the main graph need, and returns them. `arguments` stand for the tensors that are fed.
+  /// Called once. Builds what some tensors of the main graph need, and returns them. `arguments` stand for the tensors
+  /// that are fed.
   Data import(Builder& b, Topology& main, const Data& arguments, const std::vector<Source>& tensors);
 
   /// Builds a function's body, and returns its results.
@@ -28,6 +29,8 @@ class Importer {
 
   const Tensor& variable(const NodeDef& definition);
   const GraphDef& graph() const { return graph_; }
+  /// Fails past the limit on nodes. Loops that nest in each other's conditions are built exponentially often.
+  void count_built_node();
   /// Names every op that the model needs and assay lacks.
   [[noreturn]] void refuse_unsupported() const;
 
@@ -46,6 +49,7 @@ class Importer {
   std::vector<const NodeDef*> needed_;  // Of the main graph.
   std::map<std::string_view, Function> functions_;
   std::map<std::string_view, int64_t> inlined_sizes_;
+  int64_t built_nodes_ = 0;
   int depth_ = 0;
 };
 
