@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/ops/axis_view.h"
 #include "core/ops/ops.h"
 #include "core/ops/shape_rules.h"
 #include "core/parallel.h"
@@ -26,13 +27,6 @@ void write_order_keys(const Tensor& x, uint64_t* keys) {
     }
   }
 }
-
-// A tensor seen as [outer, length, inner].
-struct AroundAxis {
-  AroundAxis(const Dims& dims, int axis)
-      : outer(count_between(dims, 0, axis)), length(dims[axis]), inner(count_between(dims, axis + 1, dims.size())) {}
-  int64_t outer, length, inner;
-};
 
 void infer_non_zero(Inference& node) {
   const Shape& shape = node.shape(0);
@@ -86,7 +80,7 @@ Kernel prepare_top_k(const Signature& signature) {
   const Dims dims = signature.dims(0);
   const int axis = normalize_axis(signature.attrs.integer("axis", -1), dims.size());
   const uint64_t flip = signature.attrs.flag("smallest") ? 0 : ~uint64_t{0};
-  return [x = AroundAxis(dims, axis), k = signature.output_dims()[axis], flip](Inputs inputs, Outputs outputs) {
+  return [x = AxisView::of(dims, axis), k = signature.output_dims()[axis], flip](Inputs inputs, Outputs outputs) {
     const Scratch key_memory(inputs[0]->size() * sizeof(uint64_t));
     uint64_t* keys = key_memory.as<uint64_t>();
     write_order_keys(*inputs[0], keys);
@@ -126,7 +120,7 @@ void infer_unique(Inference& node) {
 
 // For each slice along the axis, the first one that equals it; and those first ones in rising order of their values.
 std::pair<Dims, Dims> group_slices(const Tensor& tensor, int axis) {
-  const AroundAxis x(tensor.dims(), axis);
+  const AxisView x = AxisView::of(tensor.dims(), axis);
   std::vector<uint64_t> keys(tensor.size());
   write_order_keys(tensor, keys.data());
   const auto is_less = [&](int64_t a, int64_t b) {
