@@ -317,6 +317,8 @@ class Driver {
 }  // namespace
 
 bool is_dead(const Node& node) {
+  // The outputs of a wide Split tend to die in order, so the last one usually settles it.
+  if (!node.outputs().empty() && !node.outputs().back()->uses().empty()) return false;
   return std::ranges::all_of(node.outputs(), [](const Value* output) { return output->uses().empty(); }) &&
          !node.contains(Trait::effect);
 }

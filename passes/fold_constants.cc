@@ -125,10 +125,11 @@ Outcome fold_known(const Node& node, Patch& patch) {
 
 /// Constants then live in the region that uses them, where kernels can pack them.
 Outcome use_outer_constant(const Node& node, Patch& patch) {
+  Outcome outcome = declined("no input is a known input of the region");
   for (Value* input : node.inputs()) {
-    if (input->is_input() && input->known()) return patch.replace(input, patch.constant(*input->known()));
+    if (input->is_input() && input->known()) outcome = patch.replace(input, patch.constant(*input->known()));
   }
-  return declined("no input is a known input of the region");
+  return outcome;
 }
 
 template <bool kLargeToo>

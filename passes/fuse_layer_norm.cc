@@ -59,6 +59,9 @@ std::optional<Moments> as_moments(const Value* value) {
   Value *x = difference->input(0), *mean = difference->input(1);
   const std::optional<int64_t> axis = first_averaged_axis(mean, x);
   if (!axis || axis != first_averaged_axis(variance->output(), variance->input(0))) return std::nullopt;
+  // ONNX Runtime refuses a LayerNorm over no elements.
+  const auto may_be_zero = [](Dim length) { return !(length - 1).is_non_negative(); };
+  if (std::any_of(x->shape().dims().begin() + *axis, x->shape().dims().end(), may_be_zero)) return std::nullopt;
   return Moments{x, mean, centered, {{"axis", *axis}, {"epsilon", *epsilon}}};
 }
 

@@ -48,7 +48,8 @@ Value* append_zero_rows(Builder& builder, Value* rows, Value* count) {
 }
 
 Value* unwritten_list(Value* list, Writes writes) {
-  while (const Node* node = list->producer()) {
+  for (int64_t steps = 0; steps < kMaxTraced && list->producer(); ++steps) {
+    const Node* node = list->producer();
     const bool is_write = node->is(op::kListSet) || node->is(op::kListScatter);
     if (is_write && (writes == Writes::growing || !node->attrs.flag("grow"))) {
       list = node->input(0);

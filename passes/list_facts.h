@@ -7,6 +7,9 @@
 /// What the rules for lists share.
 namespace assay {
 
+/// Each read retraces the writes before it, so following more of them would cost quadratic time.
+inline constexpr int64_t kMaxTraced = 256;
+
 /// The tensor whose rows a list is made of, if it comes straight from a ListUnstack; else null.
 Value* unstacked(const Value* list);
 
@@ -21,7 +24,8 @@ enum class Writes : uint8_t {
   growing,   ///< Also those that may lengthen the list.
 };
 
-/// The earliest list of the same graph that `list` comes from by such writes alone, also through Loops and Ifs.
+/// The earliest list in reach, in the same graph, that `list` comes from by such writes alone, also through Loops and
+/// Ifs.
 Value* unwritten_list(Value* list, Writes writes);
 
 /// Whether every tensor that fits the shape in one run has the same lengths.

@@ -10,9 +10,6 @@
 namespace assay {
 namespace {
 
-// Each read retraces the writes before it, so longer lists would cost quadratic time.
-constexpr int64_t kMaxTraced = 1024;
-
 /// The length as an i64 scalar, if the list's maker tells it; else null.
 Value* length_of(Builder& builder, Value* list) {
   const Node* maker = unwritten_list(list, Writes::in_place)->producer();

@@ -57,11 +57,12 @@ class ConstantTable {
 };
 
 Outcome merge_constants(const Node& node, Patch& patch) {
+  Outcome outcome = declined("no large constant has a twin");
   for (Value* input : node.inputs()) {
     if (!input->is_constant() || is_small_constant(input)) continue;
-    if (Value* twin = patch.state<ConstantTable>().find_twin(input)) return patch.replace(input, twin);
+    if (Value* twin = patch.state<ConstantTable>().find_twin(input)) outcome = patch.replace(input, twin);
   }
-  return declined("no large constant has a twin");
+  return outcome;
 }
 
 bool same_operand(const Value* a, const Value* b) {
