@@ -48,8 +48,8 @@ th[aria-sort=ascending] button::after { content: " ▲" } th[aria-sort=descendin
 section { border: 1px solid var(--rule); border-radius: 8px; padding: 14px 18px; margin-bottom: 18px }
 dl { display: grid; grid-template-columns: 56px 1fr; margin: 4px 0 } dt { color: var(--soft) } dd { margin: 0 }
 dd, td:last-child, h2, h3, pre { overflow-wrap: anywhere } pre { white-space: pre-wrap; margin: 6px 0 }
-.charts { display: flex; flex-wrap: wrap; gap: 4px 40px } figure { margin: 8px 0 0; max-width: 100%; overflow-x: auto }
-figcaption { color: var(--soft); font-size: 12px } svg { display: block }
+.charts { display: flex; flex-wrap: wrap; gap: 4px 40px } figure { margin: 8px 0 0; max-width: 100% }
+figcaption { color: var(--soft); font-size: 12px } svg { display: block; max-width: 100%; height: auto }
 svg text { font-size: 11px; fill: var(--soft); pointer-events: none } svg .bad { fill: var(--bad) }
 svg .op { fill: var(--ink); font-weight: 600 } svg .cell { shape-rendering: crispEdges }
 svg .grid { stroke: var(--rule); fill: none } svg .edge { stroke: var(--soft); fill: none }
@@ -125,7 +125,7 @@ std::string tensor_part(const TensorResult& tensor, bool has_charts) {
   text += list_of(details_of(tensor));
   if (!has_charts) return text;
   return text + R"(<div class="charts">)" +
-         captioned("Elements by their error", html::histogram_chart(tensor.histogram)) +
+         captioned("Elements of the worst sample, by their error", html::histogram_chart(tensor.histogram)) +
          captioned("Where in the tensor", html::heat_map_chart(tensor.heat_map)) + "</div>";
 }
 
@@ -136,7 +136,7 @@ std::string case_section(const CaseResult& result, size_t index, bool has_charts
   if (!result.error.empty()) text += "<pre>" + escaped(result.error) + "</pre>";
   text += list_of(details_of(result));
   if (has_charts) {
-    text += captioned("Relative error along the graph", html::profile_chart(result.profile));
+    text += captioned("The relative error that each node adds", html::profile_chart(result.profile));
     for (const Culprit& culprit : result.culprits)
       text += captioned("Around the culprit", html::neighbourhood_chart(culprit));
   }

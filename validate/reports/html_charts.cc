@@ -76,7 +76,7 @@ class LogAxis {
 
 std::string profile_chart(const std::vector<ProfilePoint>& profile) {
   if (profile.empty()) return "";
-  constexpr double kWidth = 640, kRight = kWidth - 10;
+  constexpr double kWidth = 960, kRight = kWidth - 10;
   const LogAxis axis(profile);
   const double step = (kRight - kLeft) / static_cast<double>(profile.size());
   std::string errors, noise, marks;
