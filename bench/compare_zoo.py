@@ -5,7 +5,7 @@ process and in one process per core. assay is timed as a whole cold process.
 """
 
 import argparse
-import json
+
 import multiprocessing
 import os
 import statistics
@@ -27,10 +27,11 @@ def arrays(folder: Path, role: str) -> list[np.ndarray]:
     return [onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"{role}_{i}.pb")) for i in range(count)]
 
 
-def passes_in_peer(case: Path) -> bool:
+def passes_in_peer(case: Path, is_tuned: bool = True) -> bool:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # For models this small, starting a thread pool costs more than it gains.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if is_tuned:  # For models this small, a thread pool and optimizations cost more than they gain.
+        options.intra_op_num_threads = 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         session = onnxruntime.InferenceSession(case / "model.onnx", options, providers=["CPUExecutionProvider"])
         for data in case.glob("test_data_set_*"):
@@ -44,9 +45,9 @@ def passes_in_peer(case: Path) -> bool:
 
 
 def run_assay(program: Path, folder: Path, *options: str) -> int:
-    command = [str(program), "check", str(folder), f"--rtol={RTOL}", f"--atol={ATOL}", "--json", "-", *options]
-    report = json.loads(subprocess.run(command, capture_output=True).stdout)
-    return sum(model["verdict"] == "pass" for model in report["models"])
+    command = [str(program), "check", str(folder), f"--rtol={RTOL}", f"--atol={ATOL}", *options]
+    summary = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1]
+    return int(summary.split()[2].replace(",", ""))  # "2,002 cases: 1,965 passed"
 
 
 def run_assay_with_empty_cache(program: Path, folder: Path, scratch: str) -> int:
@@ -67,8 +68,9 @@ def main() -> None:
         runners: dict[str, Callable[[], int]] = {
             "assay, --no-cache": lambda: run_assay(args.assay, args.folder, "--no-cache"),
             "assay, filling its cache": lambda: run_assay_with_empty_cache(args.assay, args.folder, scratch),
-            "ONNX Runtime, one process": lambda: sum(map(passes_in_peer, cases)),
-            f"ONNX Runtime, {cores} processes": lambda: sum(pool.imap_unordered(passes_in_peer, cases, 16)),
+            "ONNX Runtime, its defaults": lambda: sum(passes_in_peer(case, is_tuned=False) for case in cases),
+            "ONNX Runtime, tuned": lambda: sum(map(passes_in_peer, cases)),
+            f"ONNX Runtime, tuned, {cores} processes": lambda: sum(pool.imap_unordered(passes_in_peer, cases, 16)),
         }
         seconds: dict[str, list[float]] = {name: [] for name in runners}
         passed = {}
@@ -79,7 +81,7 @@ def main() -> None:
                 seconds[name].append(time.perf_counter() - start)
     print(f"{len(cases)} cases, {cores} cores, median of {args.rounds} rounds")
     for name in runners:
-        print(f"{name:<28}{statistics.median(seconds[name]):7.3f} s  {passed[name]} pass")
+        print(f"{name:<36}{statistics.median(seconds[name]):7.3f} s  {passed[name]} pass")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,20 @@ namespace {
   fail("cannot {} {}: {}", action, path.string(), std::strerror(errno));
 }
 
+/// Up to this size, reading a file costs less than mapping it.
+constexpr size_t kMaxCopiedBytes = 1 << 16;
+
+/// Points nowhere on failure.
+std::string_view load(int descriptor, size_t size) {
+  if (size > kMaxCopiedBytes) {
+    const void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    return address == MAP_FAILED ? std::string_view() : std::string_view(static_cast<const char*>(address), size);
+  }
+  auto copy = std::make_unique_for_overwrite<char[]>(size);
+  const ssize_t count = TEMP_FAILURE_RETRY(read(descriptor, copy.get(), size));
+  return count < 0 ? std::string_view() : std::string_view(copy.release(), count);
+}
+
 std::mutex staging_mutex;
 std::set<fs::path> staging_folders;
 
@@ -36,16 +50,12 @@ std::shared_ptr<const MappedFile> MappedFile::open(const fs::path& path) {
   if (stat(path.c_str(), &status) != 0) fail_with_errno("read", path);
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", path.string());
 
-  const auto size = static_cast<size_t>(status.st_size);
-  void* address = nullptr;
-  if (size > 0) {
-    const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) fail_with_errno("read", path);
-    address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    close(descriptor);
-    if (address == MAP_FAILED) fail_with_errno("map", path);
-  }
-  std::shared_ptr<const MappedFile> file(new MappedFile(path, {static_cast<const char*>(address), size}));
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_with_errno("read", path);
+  const std::string_view contents = load(descriptor, status.st_size);
+  close(descriptor);
+  if (contents.data() == nullptr) fail_with_errno("read", path);
+  std::shared_ptr<const MappedFile> file(new MappedFile(path, contents));
   if (file->contents().starts_with("version https://git-lfs")) {
     fail("{} is a Git LFS pointer, not the file itself: run `git lfs pull`", path.string());
   }
@@ -53,7 +63,12 @@ std::shared_ptr<const MappedFile> MappedFile::open(const fs::path& path) {
 }
 
 MappedFile::~MappedFile() {
-  if (!contents_.empty()) munmap(const_cast<char*>(contents_.data()), contents_.size());
+  char* address = const_cast<char*>(contents_.data());
+  if (contents_.size() <= kMaxCopiedBytes) {
+    delete[] address;
+  } else {
+    munmap(address, contents_.size());
+  }
 }
 
 std::string_view MappedFile::range(uint64_t offset, uint64_t size) const {

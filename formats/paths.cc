@@ -19,19 +19,21 @@ std::string extension_of(const fs::path& path) {
 }
 
 std::string name_of(const fs::path& path) {
+  if (std::string name = path.filename(); !name.empty() && name != "." && name != "..") return name;
   const fs::path normal = fs::absolute(path).lexically_normal();
   return (normal.has_filename() ? normal : normal.parent_path()).filename().string();
 }
 
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::error_code error;
-  std::vector<fs::path> entries;
+std::vector<FolderEntry> entries_of(const fs::path& folder) {
+  std::error_code error, ignored;
+  std::vector<FolderEntry> entries;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder.empty() ? "." : folder, error)) {
-    const fs::path name = entry.path().filename();
-    if (!name.native().starts_with('.')) entries.push_back(folder / name);
+    std::string name = entry.path().filename();
+    if (name.starts_with('.')) continue;
+    entries.push_back({folder.empty() ? fs::path(name) : entry.path(), std::move(name), entry.is_directory(ignored)});
   }
   if (error) fail("cannot read {}: {}", folder.string(), error.message());
-  std::sort(entries.begin(), entries.end());
+  std::sort(entries.begin(), entries.end(), [](const FolderEntry& a, const FolderEntry& b) { return a.name < b.name; });
   return entries;
 }
 
@@ -50,11 +52,6 @@ std::string first_bytes(const fs::path& path, size_t count) {
 
 bool matches_pattern(const std::string& pattern, const std::string& name) {
   return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-}
-
-bool is_test_data_set(const fs::path& path) {
-  std::error_code ignored;
-  return name_of(path).starts_with(kTestDataSetPrefix) && fs::is_directory(path, ignored);
 }
 
 }  // namespace assay

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
+#include "core/parallel.h"
 #include "formats/paths.h"
 
 namespace assay {
@@ -36,28 +38,33 @@ bool looks_like_model(const fs::path& path) {
 }
 
 bool holds_model(const fs::path& folder) {
-  const Paths entries = entries_of(folder);
-  return std::any_of(entries.begin(), entries.end(), looks_like_model);
+  const std::vector<FolderEntry> entries = entries_of(folder);
+  return std::any_of(entries.begin(), entries.end(),
+                     [](const FolderEntry& entry) { return looks_like_model(entry.path); });
 }
 
 struct Contents {
-  explicit Contents(const fs::path& folder) {
-    for (const fs::path& entry : entries_of(folder)) {
-      if (is_test_data_set(entry)) {
+  explicit Contents(const fs::path& folder) : entries(entries_of(folder)) {
+    bool has_test_data = false;
+    for (const FolderEntry& entry : entries) {
+      if (entry.is_test_data_set()) {
         has_test_data = true;
-      } else if (is_folder(entry)) {
-        (entry.filename() == "source" && holds_model(entry) ? sources : subfolders).push_back(entry);
-      } else if (looks_like_model(entry)) {
-        (entry.stem() == "source" ? sources : models).push_back(entry);
-      } else if (plain_name(entry) == "reference.h5" || plain_name(entry) == "reference.npz") {
-        references.push_back(entry);
+      } else if (entry.is_folder) {
+        (entry.name == "source" && holds_model(entry.path) ? sources : subfolders).push_back(entry.path);
+      } else if (looks_like_model(entry.path)) {
+        (entry.path.stem() == "source" ? sources : models).push_back(entry.path);
+      } else if (plain_name(entry.path) == "reference.h5" || plain_name(entry.path) == "reference.npz") {
+        references.push_back(entry.path);
+      } else if (entry.name == "assay.toml") {
+        settings = entry.path;
       }
     }
     if (has_test_data && references.empty()) references.push_back(folder.empty() ? "." : folder);
   }
 
+  std::vector<FolderEntry> entries;
   Paths models, sources, references, subfolders;
-  bool has_test_data = false;
+  fs::path settings;
 };
 
 /// Empty if there is none.
@@ -85,6 +92,51 @@ fs::path model_in(const fs::path& folder, const Contents& contents) {
   return model;
 }
 
+Case case_of(const fs::path& model, const Contents& contents) {
+  return {model, choose(contents.references, {"reference.h5", "reference.npz"}, "reference"),
+          model.stem() == "source" || contents.sources.empty() ? fs::path()
+                                                               : find_model(only_one(contents.sources, "source")),
+          contents.settings};
+}
+
+void add_sizes(const std::vector<FolderEntry>& entries, Case& files) {
+  for (const FolderEntry& entry : entries) {
+    std::error_code error;
+    if (entry.is_folder && entry.name == "variables") add_sizes(entries_of(entry.path), files);
+    const uintmax_t size = entry.is_folder ? 0 : fs::file_size(entry.path, error);
+    if (!error)
+      (entry.path == files.reference ? files.reference_bytes : files.model_bytes) += static_cast<int64_t>(size);
+  }
+}
+
+/// A folder in the search for cases.
+struct Visit {
+  void look() try {
+    Contents contents(found.folder);
+    is_case = !contents.models.empty() || !contents.references.empty();
+    if (!is_case) {  // With no model beside it, a folder named "source" is no origin.
+      std::copy_if(contents.sources.begin(), contents.sources.end(), std::back_inserter(contents.subfolders),
+                   is_folder);
+    }
+    if (!contents.subfolders.empty() && !above.insert(fs::canonical(found.folder)).second) {
+      is_case = false;
+      return;
+    }
+    subfolders = contents.subfolders;
+    if (!is_case) return;
+    found.files = case_of(model_in(found.folder, contents), contents);
+    add_sizes(contents.entries, found.files);
+  } catch (const Error& error) {
+    is_case = true;  // What cannot be listed may hold cases, so it is never passed over in silence.
+    found.error = error.what();
+  }
+
+  FoundCase found;
+  std::set<fs::path> above;  // So that a link back to one of these is not followed.
+  bool is_case = false;
+  Paths subfolders;
+};
+
 }  // namespace
 
 fs::path find_model(const fs::path& path) { return is_folder(path) ? model_in(path, Contents(path)) : path; }
@@ -94,30 +146,23 @@ Case find_case(const fs::path& path) {
   if (!fs::exists(fs::status(path, error))) fail("cannot read {}: {}", path.string(), error.message());
   const bool is_case_folder = is_folder(path);
   const Contents contents(is_case_folder ? path : path.parent_path());
-  Case found{is_case_folder ? model_in(path, contents) : path,
-             choose(contents.references, {"reference.h5", "reference.npz"}, "reference")};
-  if (found.model.stem() != "source") found.source = find_model(only_one(contents.sources, "source"));
-  return found;
+  return case_of(is_case_folder ? model_in(path, contents) : path, contents);
 }
 
-Paths find_case_folders(const fs::path& root) {
-  Paths cases;
-  // Each folder comes with those above it, so that a link back to one of them is not followed.
-  std::vector<std::pair<fs::path, std::set<fs::path>>> pending = {{root, {}}};
-  while (!pending.empty()) {
-    auto [folder, above] = std::move(pending.back());
-    pending.pop_back();
-    if (!above.insert(fs::canonical(folder)).second) continue;
-    Contents contents(folder);
-    if (!contents.models.empty() || !contents.references.empty()) {
-      cases.push_back(folder);
-    } else {  // With no model beside it, a folder named "source" is no origin.
-      std::copy_if(contents.sources.begin(), contents.sources.end(), std::back_inserter(contents.subfolders),
-                   is_folder);
+std::vector<FoundCase> find_cases(const fs::path& root) {
+  constexpr double kNanosecondsPerFolder = 20'000;
+  std::vector<FoundCase> cases;
+  for (std::vector<Visit> level = {{{root}}}, next; !level.empty(); level = std::exchange(next, {})) {
+    parallel_for(level.size(), kNanosecondsPerFolder, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) level[i].look();
+    });
+    for (Visit& visit : level) {
+      const std::string prefix = visit.found.name.empty() ? "" : visit.found.name + '/';
+      for (const fs::path& folder : visit.subfolders) next.push_back({{folder, prefix + name_of(folder)}, visit.above});
+      if (visit.is_case) cases.push_back(std::move(visit.found));
     }
-    for (const fs::path& subfolder : contents.subfolders) pending.emplace_back(subfolder, above);
   }
-  std::sort(cases.begin(), cases.end());
+  std::sort(cases.begin(), cases.end(), [](const FoundCase& a, const FoundCase& b) { return a.name < b.name; });
   return cases;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 namespace assay {
@@ -10,6 +11,9 @@ struct Case {
   std::filesystem::path model;      ///< For `read_model`.
   std::filesystem::path reference;  ///< For `open_tensor_file`; empty if there is none.
   std::filesystem::path source;     ///< The model that it was converted from; empty if there is none.
+  std::filesystem::path settings;   ///< The assay.toml beside it; empty if there is none.
+  /// Rough sizes on disk. Weights may lie in files of any name, so all that is no reference counts as model.
+  int64_t model_bytes = 0, reference_bytes = 0;
 };
 
 /// The case of a model file, with the reference and source that lie beside it, or the case that a folder holds.
@@ -19,7 +23,14 @@ Case find_case(const std::filesystem::path& path);
 /// A file as it is; for a folder, the model that it holds.
 std::filesystem::path find_model(const std::filesystem::path& path);
 
-/// The folders at or below `root` that hold a model or a reference, sorted.
-std::vector<std::filesystem::path> find_case_folders(const std::filesystem::path& root);
+struct FoundCase {
+  std::filesystem::path folder;
+  std::string name;  ///< Its path below the root: empty for the root itself.
+  Case files;
+  std::string error;  ///< Why its files cannot be told, if so.
+};
+
+/// The folders at or below `root` that hold a model or a reference, sorted by name.
+std::vector<FoundCase> find_cases(const std::filesystem::path& root);
 
 }  // namespace assay

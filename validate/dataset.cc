@@ -45,6 +45,10 @@ Tensor repeated(const Tensor& tensor, int64_t count) { return stack(std::vector<
 StoredData::StoredData(TensorFile file, const Options& options) : file_(std::move(file)), options_(options) {
   if (file_.ids.empty()) fail("{} holds no sample", file_.label);
   if (options.samples && *options.samples < 1) fail("the number of samples must be at least 1");
+  // Many files have only one record, which should not be listed twice.
+  file_.record = [first = file_.record(0), list = file_.record](int64_t index) {
+    return index == 0 ? first : list(index);
+  };
   std::map<Key, size_t> known;
   for (int64_t i = 0; i < limited(file_.ids.size(), options); ++i) {
     std::set<Key> in_record;

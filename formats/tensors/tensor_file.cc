@@ -15,11 +15,11 @@ bool has_hdf5_extension(const fs::path& path) {
 }
 
 TensorFile open_folder(const fs::path& folder) {
-  if (is_test_data_set(folder)) return open_test_data_sets({folder});
+  if (name_of(folder).starts_with(kTestDataSetPrefix)) return open_test_data_sets({folder});
   std::vector<fs::path> sets, arrays;
-  for (const fs::path& entry : entries_of(folder)) {
-    if (is_test_data_set(entry)) sets.push_back(entry);
-    if (extension_of(entry) == ".npy") arrays.push_back(entry);
+  for (const FolderEntry& entry : entries_of(folder)) {
+    if (entry.is_test_data_set()) sets.push_back(entry.path);
+    if (extension_of(entry.path) == ".npy") arrays.push_back(entry.path);
   }
   if (sets.empty() && arrays.empty()) fail("it holds no test_data_set_N folder and no .npy file");
   return sets.empty() ? open_npy_files(arrays) : open_test_data_sets(sets);
@@ -67,10 +67,10 @@ void normalize_booleans(Tensor& tensor) {
 }
 
 TensorFile single_record(std::vector<StoredTensor> tensors, Layout layout, std::string format) {
-  return {.format = std::move(format),
-          .layout = layout,
-          .ids = {"0"},
-          .record = [tensors = std::move(tensors)](int64_t) { return tensors; }};
+  return {
+      .format = std::move(format), .layout = layout, .ids = {"0"}, .record = [tensors = std::move(tensors)](int64_t) {
+        return tensors;
+      }};
 }
 
 TensorFile open_tensor_file(const fs::path& path) {
@@ -88,10 +88,12 @@ bool is_tensor_file(const fs::path& path) {
   if (!fs::is_directory(path, ignored)) {
     return has_hdf5_extension(path) || extension_of(path) == ".npz" || extension_of(path) == ".npy";
   }
-  const std::vector<fs::path> entries = entries_of(path);
-  return is_test_data_set(path) || (!entries.empty() && std::all_of(entries.begin(), entries.end(), [](const auto& entry) {
-           return is_test_data_set(entry) || extension_of(entry) == ".npy";
-         }));
+  const std::vector<FolderEntry> entries = entries_of(path);
+  const auto is_data = [](const FolderEntry& entry) {
+    return entry.is_test_data_set() || extension_of(entry.path) == ".npy";
+  };
+  return name_of(path).starts_with(kTestDataSetPrefix) ||
+         (!entries.empty() && std::all_of(entries.begin(), entries.end(), is_data));
 }
 
 TensorFile tensors_in_memory(std::vector<std::vector<NamedTensor>> records, Layout layout) {

@@ -31,12 +31,12 @@ StoredTensor describe(const fs::path& path, Role role, int position) {
 }
 
 /// The files "<role>_0.pb", "<role>_1.pb" and so on. A gap would shift every later tensor to the wrong port.
-std::vector<fs::path> numbered_files(const fs::path& folder, const std::vector<fs::path>& entries, Role role) {
+std::vector<fs::path> numbered_files(const fs::path& folder, const std::vector<FolderEntry>& entries, Role role) {
   const std::string prefix = fmt::format("{}_", role);
   std::map<std::string, fs::path, decltype(&numbers_first)> by_number(numbers_first);
-  for (const fs::path& entry : entries) {
-    const std::string stem = entry.stem().string();
-    if (stem.starts_with(prefix) && extension_of(entry) == ".pb") by_number[stem.substr(prefix.size())] = entry;
+  for (const FolderEntry& entry : entries) {
+    if (!entry.name.starts_with(prefix) || extension_of(entry.path) != ".pb") continue;
+    by_number[entry.name.substr(prefix.size(), entry.name.rfind('.') - prefix.size())] = entry.path;
   }
   std::vector<fs::path> files;
   for (const auto& [number, path] : by_number) {
@@ -62,7 +62,7 @@ TensorFile open_test_data_sets(const std::vector<fs::path>& folders) {
   TensorFile file{.format = "ONNX test data"};
   const auto sets = std::make_shared<std::vector<Set>>();
   for (const fs::path& folder : sorted) {
-    const std::vector<fs::path> entries = entries_of(folder);
+    const std::vector<FolderEntry> entries = entries_of(folder);
     const Set& set = sets->emplace_back(
         Set{numbered_files(folder, entries, Role::input), numbered_files(folder, entries, Role::output)});
     file.ids.push_back(id_of(folder));

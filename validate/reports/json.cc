@@ -52,7 +52,9 @@ class Writer {
   /// `fields` serves both directions, so it takes what may be changed; a `Writer` changes nothing.
   template <class T>
   static Json write(const T& structure) {
+    constexpr size_t kMostKeys = 20;
     Writer writer;
+    writer.object_.get_ref<Json::object_t&>().reserve(kMostKeys);  // Growing would copy every member in depth.
     fields(const_cast<T&>(structure), writer);
     return std::move(writer.object_);
   }

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include <fstream>
+#include <sstream>
 
 #include "core/kernels/instruction_set.h"
 #include "formats/files.h"
@@ -23,7 +24,7 @@ std::string hash_of_file(const fs::path& path) {
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
   XXH3_128bits_reset(state.get());
   std::ifstream stream(path, std::ios::binary);
-  for (char block[1 << 16]; stream.read(block, sizeof block).gcount() > 0;) {
+  for (char block[1 << 16]; stream && stream.read(block, sizeof block).gcount() > 0;) {
     XXH3_128bits_update(state.get(), block, stream.gcount());
   }
   if (!stream.eof()) fail("cannot read {}", path.string());
@@ -46,10 +47,10 @@ const std::string& build_identity() {
 std::string surroundings_of(const fs::path& model) {
   const fs::path folder = fs::absolute(model).parent_path();
   std::string text = fs::is_symlink(model) ? fs::relative(model, folder).string() : "";
-  for (const fs::path& entry : entries_of(folder)) {
-    text += '\0' + entry.filename().string();
-    if (!is_test_data_set(entry)) continue;
-    for (const fs::path& file : entries_of(entry)) text += '/' + file.filename().string();
+  for (const FolderEntry& entry : entries_of(folder)) {
+    text += '\0' + entry.name;
+    if (!entry.is_test_data_set()) continue;
+    for (const FolderEntry& file : entries_of(entry.path)) text += '/' + file.name;
   }
   return text;
 }
@@ -72,10 +73,10 @@ CacheSlot::CacheSlot(const CaseJob& job) : folder_(fs::absolute(job.files.model)
 }
 
 std::optional<CaseResult> CacheSlot::recall() const try {
-  if (!fs::exists(entry_)) return std::nullopt;
-  const auto file = MappedFile::open(entry_);
-  const std::string_view checksum = file->contents().substr(0, hash_of("").size());
-  const std::string_view body = file->contents().substr(checksum.size());
+  std::stringstream stream;  // Not mapped, since another run may shorten the file meanwhile.
+  if (!(stream << std::ifstream(entry_, std::ios::binary).rdbuf())) return std::nullopt;
+  const std::string_view checksum = stream.view().substr(0, hash_of("").size());
+  const std::string_view body = stream.view().substr(checksum.size());
   if (hash_of(body) != checksum) return std::nullopt;
 
   auto entry = decode<CacheEntry>(body);
@@ -107,7 +108,7 @@ void CacheSlot::remember(const CaseResult& result) const try {
   }
   const std::string body = encode(entry);
   fs::create_directories(entry_.parent_path());
-  replace_file(entry_, hash_of(body) + body);
+  write_file(entry_, hash_of(body) + body);  // The checksum exposes a write that was cut off or that met another.
 } catch (const std::exception&) {
   return;  // The next run checks this case again.
 }

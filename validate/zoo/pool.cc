@@ -145,12 +145,12 @@ class Pool {
 
 double CaseTask::estimated_work() const {
   constexpr int64_t kOverheadBytes = 100'000;
-  return static_cast<double>(kOverheadBytes + model_bytes + data_bytes);
+  return static_cast<double>(kOverheadBytes + job.files.model_bytes + job.files.reference_bytes);
 }
 
 /// The weights as mapped, as packed, and in float64 while noise is measured. Data is streamed.
 int64_t CaseTask::estimated_memory() const {
-  return 4 * model_bytes + std::min(data_bytes, 256 * kMegabyte) + 32 * kMegabyte;
+  return 4 * job.files.model_bytes + std::min(job.files.reference_bytes, 256 * kMegabyte) + 32 * kMegabyte;
 }
 
 void run_tasks(std::span<const CaseTask> tasks, const ZooOptions& options,

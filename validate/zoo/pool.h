@@ -12,7 +12,6 @@ namespace assay {
 struct CaseTask {
   CaseJob job;
   std::optional<double> timeout;
-  int64_t model_bytes = 0, data_bytes = 0;  ///< On disk.
 
   /// In arbitrary units, above 0.
   double estimated_work() const;

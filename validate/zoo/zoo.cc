@@ -37,29 +37,10 @@ Options combined(Options from_file, const ZooOptions& zoo) {
   return options;
 }
 
-/// Weights may lie in files of any name, so all that is not data counts as model.
-void measure(CaseTask& task) {
-  std::error_code error;
-  const fs::path folder = task.job.files.model.parent_path();
-  for (fs::recursive_directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    const fs::path& path = entry->path();
-    if (entry->is_regular_file(error)) {
-      const bool is_data =
-          path == task.job.files.reference || path.parent_path().filename().native().starts_with(kTestDataSetPrefix);
-      const uintmax_t size = entry->file_size(error);
-      if (!error) (is_data ? task.data_bytes : task.model_bytes) += static_cast<int64_t>(size);
-    } else if (path.filename() != "variables" && path.filename() != "source" && !is_test_data_set(path)) {
-      entry.disable_recursion_pending();
-    }
-  }
-}
-
 CaseTask task_of(const PlannedCase& plan, const ZooOptions& options) {
-  CaseTask task{{plan.name, plan.files, plan.inputs, combined(plan.settings.options, options), options.cache,
-                 options.update && plan.settings.expected == Verdict::pass},
-                options.timeout ? options.timeout : plan.settings.timeout};
-  if (!options.worker_command.empty()) measure(task);
-  return task;
+  return {{plan.name, plan.files, plan.inputs, combined(plan.settings.options, options), options.cache,
+           options.update && plan.settings.expected == Verdict::pass},
+          options.timeout ? options.timeout : plan.settings.timeout};
 }
 
 Report gather(const std::vector<PlannedCase>& plans, std::vector<std::optional<CaseResult>> results,
@@ -120,18 +101,16 @@ void require_reference(const Case& files) {
 }
 
 /// A case's own assay.toml goes before that of the zoo.
-PlannedCase plan_case(const fs::path& folder, const std::string& name, const std::optional<Config>& config,
-                      bool is_root) {
-  PlannedCase plan{.name = name};
+PlannedCase plan_case(FoundCase found, const std::optional<Config>& config, bool is_root) {
+  PlannedCase plan{.name = found.name, .files = std::move(found.files), .error = found.error};
   if (config) {
     config->apply_common(plan.settings);
-    config->apply_matching(name, plan.settings);
+    config->apply_matching(plan.name, plan.settings);
   }
   try {
-    if (const std::optional<Config> own = is_root ? std::nullopt : config_in(folder)) own->apply_common(plan.settings);
-    plan.files = find_case(folder);
-    require_reference(plan.files);
-  } catch (const std::exception& error) {
+    if (!is_root && !plan.files.settings.empty()) Config(plan.files.settings).apply_common(plan.settings);
+    if (plan.error.empty()) require_reference(plan.files);
+  } catch (const Error& error) {
     plan.error = error.what();
   }
   return plan;
@@ -151,26 +130,24 @@ Report check_zoo(const fs::path& root, const ZooOptions& options) {
   if (shard && (shard->index < 1 || shard->index > shard->count)) {
     fail("there is no shard {0}/{1}: they are numbered from 1/{1} to {1}/{1}", shard->index, shard->count);
   }
-  const std::vector<fs::path> folders = find_case_folders(root);
-  if (folders.empty()) fail("no cases in {}: a case is a folder with a model and a reference", root.string());
+  std::vector<FoundCase> cases = find_cases(root);
+  if (cases.empty()) fail("no cases in {}: a case is a folder with a model and a reference", root.string());
+  const bool is_root_a_case = cases[0].name.empty();
+  if (is_root_a_case) cases[0].name = cases.size() == 1 ? name_of(root) : ".";
   std::vector<std::string> names;
-  for (const fs::path& folder : folders) {
-    names.push_back(folder != root        ? folder.lexically_relative(root).string()
-                    : folders.size() == 1 ? name_of(root)
-                                          : ".");
-  }
+  for (const FoundCase& found : cases) names.push_back(found.name);
   const std::optional<Config> config = config_in(root, options.config);
   if (config) config->require_known_cases(names);
 
   std::vector<PlannedCase> plans;
   std::string chosen_names;
   int64_t chosen = 0;
-  for (size_t i = 0; i < folders.size(); ++i) {
+  for (size_t i = 0; i < cases.size(); ++i) {
     if (!passes_filters(names[i], options.filters)) continue;
     chosen_names += names[i] + '\0';
     ++chosen;
     if (!shard || (chosen - shard->index) % shard->count == 0) {
-      plans.push_back(plan_case(folders[i], names[i], config, folders[i] == root));
+      plans.push_back(plan_case(std::move(cases[i]), config, is_root_a_case && i == 0));
     }
   }
   if (chosen == 0) fail("no cases in {} match --filter", root.string());
