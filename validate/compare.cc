@@ -7,8 +7,6 @@
 #include <limits>
 #include <map>
 
-#include "core/ops/ops.h"
-#include "core/signature.h"
 #include "core/tensor_list.h"
 #include "validate/each_isa.h"
 
@@ -16,6 +14,7 @@ namespace assay {
 namespace {
 
 constexpr int64_t kBlock = 1024;  // Two blocks of doubles stay in the first-level cache.
+constexpr int64_t kRowsAtOnce = 64;
 constexpr int kHeatMapSide = 32;
 
 std::string_view kind_of(DType dtype) {
@@ -91,6 +90,29 @@ template <class T>
 ASSAY_FOR_EACH_ISA Agreement agreement_of_f32(const float* got, const float* want, int64_t count,
                                               const Tolerance& tolerance) {
   return agreement_of_floats(got, want, count, tolerance, FloatFormat::of(DType::f32));
+}
+
+/// The position of each row's largest element. The lanes are rows, since a row of classes is often short.
+ASSAY_FOR_EACH_ISA void find_winners(const float* scores, int64_t rows, int64_t length, int32_t* winners) {
+  std::array<float, kRowsAtOnce> best;
+  best.fill(-std::numeric_limits<float>::infinity());
+  std::fill_n(winners, rows, 0);
+  for (int64_t column = 0; column < length; ++column) {
+#pragma omp simd
+    for (int64_t row = 0; row < rows; ++row) {
+      const float score = scores[row * length + column], so_far = best[row];
+      const int32_t winner = winners[row];
+      winners[row] = score > so_far ? static_cast<int32_t>(column) : winner;
+      best[row] = score > so_far ? score : so_far;
+    }
+  }
+}
+
+/// To two digits, so that a tolerance which is copied from a report does pass.
+double rounded_up(double value) {
+  if (value < DBL_MIN) return value;
+  const double unit = std::pow(10, std::floor(std::log10(value)) - 1);
+  return std::ceil(value * (1 + 1e-6) / unit) * unit;
 }
 
 std::string element_text(const Tensor& tensor, int64_t index) {
@@ -235,11 +257,16 @@ Agreement Agreement::of(const Tensor& got, const Tensor& want, const Tolerance& 
 }
 
 void Agreement::add_top1(const Tensor& got, const Tensor& want) {
-  const auto winners = [](const Tensor& scores) { return compute(op::kArgMax, {scores}, {{"axis", -1}}); };
-  const Tensor ours = winners(got), theirs = winners(want);
-  const int64_t *a = ours.data<int64_t>(), *b = theirs.data<int64_t>();
-  rows += ours.size();
-  for (int64_t i = 0; i < ours.size(); ++i) agreeing_rows += a[i] == b[i];
+  const Tensor ours = got.cast(DType::f32), theirs = want.cast(DType::f32);
+  const int64_t length = got.dim(-1), count = got.size() / length;
+  std::array<int32_t, kRowsAtOnce> our_winners, their_winners;
+  for (int64_t first = 0; first < count; first += kRowsAtOnce) {
+    const int64_t some = std::min(kRowsAtOnce, count - first);
+    find_winners(ours.data<float>() + first * length, some, length, our_winners.data());
+    find_winners(theirs.data<float>() + first * length, some, length, their_winners.data());
+    for (int64_t row = 0; row < some; ++row) agreeing_rows += our_winners[row] == their_winners[row];
+  }
+  rows += count;
 }
 
 void Agreement::add(const Agreement& other) {
@@ -264,7 +291,7 @@ void Agreement::report(TensorResult& result) const {
   if (rows > 0) result.top1_agreement = static_cast<double>(agreeing_rows) / rows;
   if (!has_floats || !std::isfinite(max_error)) return;
   result.max_ulps = max_ulps;
-  result.passing_tolerance = max_mixed_error;
+  result.passing_tolerance = rounded_up(max_mixed_error);
   const double cosine = products / (std::sqrt(got_squares) * std::sqrt(want_squares));
   if (elements > 1 && std::isfinite(cosine)) result.cosine_similarity = std::clamp(cosine, -1.0, 1.0);
 }

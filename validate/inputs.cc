@@ -163,6 +163,9 @@ class Generator {
         element =
             is_float(dtype) ? draw_float(random, style) : draw_integer(dtype, hint.use, draw, elements.size(), random);
       }
+      for (size_t i = 1; style == Style::ties && i < elements.size(); i += 2) {
+        if (random.below(2) == 0) elements[i] = elements[i - 1];
+      }
     }
     return values.cast(dtype);
   }

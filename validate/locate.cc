@@ -33,6 +33,14 @@ StepSet unsettled_ancestors(const std::vector<Step>& steps, std::vector<int> sta
   return found;
 }
 
+/// The step that computed the elements which this one only passes on.
+int before_plumbing(const std::vector<Step>& steps, int step) {
+  while (steps[step].is_plumbing() && steps[step].inputs.size() == 1 &&
+         steps[steps[step].inputs[0]].size == steps[step].size)
+    step = steps[step].inputs[0];
+  return step;
+}
+
 StepSet first_tensors(const StepSet& all, const std::vector<Step>& steps, size_t count) {
   StepSet first;
   for (auto step = all.begin(); step != all.end() && first.size() < count; ++step) {
@@ -145,7 +153,9 @@ class Locator {
     // If a later node arrives at the forced value by itself, as a maximum may, that node is the counterpart.
     for (size_t i = 0; i < repaired.steps.size(); ++i) {
       const std::optional<Match>& match = repaired.matches[i];
-      if (match && match->source == forced && !match->is_forced && !repaired.steps[i].is_plumbing()) return false;
+      const bool is_computed = match && !match->is_forced && !repaired.steps[i].is_plumbing();
+      if (is_computed && before_plumbing(source_.steps, match->source) == before_plumbing(source_.steps, forced))
+        return false;
     }
     for (size_t i = 0; i < is_wrong_.size(); ++i) {
       if (is_wrong_[i] && repaired.output_agrees[i] && !run_.output_agrees[i]) return true;

@@ -55,7 +55,7 @@ struct TensorResult {
   std::optional<double> cosine_similarity;
   std::optional<double> top1_agreement;  ///< The share of rows whose largest element is at the same position.
   std::optional<double> max_noise_ratio, rms_noise_ratio;
-  /// The smallest X for which `--rtol X --atol X` would pass.
+  /// The smallest X for which `--rtol X --atol X` would pass, rounded up to two digits.
   std::optional<double> passing_tolerance;
 
   /// For a failure only.

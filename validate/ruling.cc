@@ -18,7 +18,7 @@ struct Limits {
 constexpr Limits kLimits{50, 8};
 /// Rounding to 16 bits swamps those differences, and is much the same everywhere.
 constexpr Limits kCoarseLimits{20, 3};
-/// For samples that are judged by the noise of others. With lucky lows lifted, it is still no looser than the first.
+/// For samples that are judged by the noise of others.
 constexpr Limits kTransferLimits{20, 4};
 
 /// On top of the deviation that ties saturate at.
@@ -179,11 +179,22 @@ Ruling rule_on_integers(const Tensor& got, const Tensor& want, Measurement& meas
   return ruling;
 }
 
-/// Among many elements there are some whose few runs happened to agree. Lifts them part of the way to the typical.
-std::vector<double> without_lucky_lows(std::span<const double> noise) {
-  std::vector<double> lifted(noise.size());
-  const double median = median_of(noise);
-  for (size_t i = 0; i < noise.size(); ++i) lifted[i] = std::clamp(median / 2, noise[i], 2.5 * noise[i]);
+/// Among many elements there are some whose few runs happened to agree. Lifts them part of the way to the level of
+/// their row or their column, whichever is quieter, so that scores stay apart from boxes in either layout.
+std::vector<double> without_lucky_lows(std::span<const double> noise, const Dims& dims) {
+  constexpr size_t kMinLine = 8;
+  const size_t width = dims.empty() ? 1 : dims.back(), height = noise.size() / width;
+  const bool has_lines = width >= kMinLine && height >= kMinLine;
+  std::vector<double> rows(height), columns(width), lifted(noise.size());
+  for (size_t i = 0; i < noise.size(); ++i) {
+    rows[i / width] += noise[i] / width;
+    columns[i % width] += noise[i] / height;
+  }
+  const double median = has_lines ? 0 : median_of(noise), most = has_lines ? 10 : 2.5;
+  for (size_t i = 0; i < noise.size(); ++i) {
+    const double level = has_lines ? std::min(rows[i / width], columns[i % width]) : median;
+    lifted[i] = std::clamp(level * 0.7, noise[i], most * noise[i]);
+  }
   return lifted;
 }
 
@@ -210,7 +221,7 @@ Ruling rule_on(const Tensor& got, const Tensor& want, Measurement& measurement, 
 void KnownNoise::add(const Tensor& want, std::span<const double> noise) {
   if (noise.empty()) return;
   Profile& profile = measured_[want.dims()];
-  const std::vector<double> lifted = without_lucky_lows(noise);
+  const std::vector<double> lifted = without_lucky_lows(noise, want.dims());
   profile.inverse_noise.resize(noise.size(), DBL_MAX);
   for (size_t i = 0; i < noise.size(); ++i)
     profile.inverse_noise[i] = std::min(profile.inverse_noise[i], 1 / lifted[i]);

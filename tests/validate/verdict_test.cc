@@ -107,7 +107,7 @@ TEST(Verdict, ReportsStatisticsAndTheWorstElement) {
   EXPECT_EQ(tensor.max_ulps, 1.5 * (1 << 21));
   EXPECT_EQ(tensor.top1_agreement, 0.5);
   EXPECT_DOUBLE_EQ(*tensor.cosine_similarity, 34.5 / std::sqrt(30 * 41.25));
-  EXPECT_DOUBLE_EQ(*tensor.passing_tolerance, 1.5 / 5.5);
+  EXPECT_DOUBLE_EQ(*tensor.passing_tolerance, 0.28);  // 1.5 / (1 + 4.5), rounded up.
   EXPECT_EQ(tensor.worst->index, (Dims{1, 0}));
   EXPECT_EQ(tensor.worst->want, "4.5");
   EXPECT_EQ(tensor.heat_map.cells, (std::vector<double>{0, 0, 1.5, 0}));
