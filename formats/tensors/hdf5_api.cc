@@ -151,6 +151,12 @@ Handle file_access() {
   checked(H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true));
   // h5py's chunks span many samples: with the default of 1 MB, each would be expanded again for every sample.
   checked(H5Pset_cache(access, 0, /*rdcc_nslots=*/10007, /*rdcc_nbytes=*/size_t{64} << 20, /*rdcc_w0=*/1));
+  // Each sample's groups are visited once, so a cache that grows with its misses would only fill memory.
+  H5AC_cache_config_t metadata{.version = H5AC__CURR_CACHE_CONFIG_VERSION};
+  checked(H5Pget_mdc_config(access, &metadata));
+  metadata.initial_size = metadata.min_size = 1 << 19;
+  metadata.incr_mode = H5C_incr__off;
+  checked(H5Pset_mdc_config(access, &metadata));
   return access;
 }
 
