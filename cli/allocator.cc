@@ -2,8 +2,23 @@
 // allocator spends a third of a conversion. The library leaves the choice to the program that links it.
 #include <mimalloc.h>
 
+#include <new>
+
 namespace {
 
 [[maybe_unused]] const bool kUsesHugePages = (mi_option_enable(mi_option_large_os_pages), true);
 
+void* or_bad_alloc(void* block) {
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+
 }  // namespace
+
+// mimalloc's own versions of these abort when memory runs out. Its `delete` frees what they return.
+void* operator new(size_t size) { return or_bad_alloc(mi_malloc(size)); }
+void* operator new[](size_t size) { return operator new(size); }
+void* operator new(size_t size, std::align_val_t alignment) {
+  return or_bad_alloc(mi_malloc_aligned(size, static_cast<size_t>(alignment)));
+}
+void* operator new[](size_t size, std::align_val_t alignment) { return operator new(size, alignment); }
