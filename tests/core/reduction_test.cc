@@ -63,11 +63,11 @@ void expect_everywhere(const OpDef& op, const std::vector<Tensor>& inputs, const
 }
 
 TEST(Reduce, MatchesLoopsOnEverySetOfAxes) {
-  const std::pair<const OpDef*, Line (*)(Line)> cases[] = {
-      {&op::kReduceSum, [](Line x) { return Line{sum_of(x)}; }},
-      {&op::kReduceMean, [](Line x) { return Line{sum_of(x) / x.size()}; }},
-      {&op::kReduceMax, [](Line x) { return Line{std::ranges::max(x)}; }},
-      {&op::kReduceMin, [](Line x) { return Line{std::ranges::min(x)}; }},
+  const std::pair<const OpDef*, Line (*)(const Line&)> cases[] = {
+      {&op::kReduceSum, [](const Line& x) { return Line{sum_of(x)}; }},
+      {&op::kReduceMean, [](const Line& x) { return Line{sum_of(x) / x.size()}; }},
+      {&op::kReduceMax, [](const Line& x) { return Line{std::ranges::max(x)}; }},
+      {&op::kReduceMin, [](const Line& x) { return Line{std::ranges::min(x)}; }},
   };
   for (const DType dtype : {DType::f32, DType::f64, DType::i64}) {
     const Tensor x = random_tensor({2, 35, 1, 19}, 1, dtype, 1, 9);
