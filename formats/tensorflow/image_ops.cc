@@ -52,15 +52,16 @@ void weigh_area(std::span<float> weights, int64_t at, float scale, Sampling) {
 // TensorFlow looks the cubic up in a table of 1024 steps, which is far coarser than rounding.
 void weigh_cubic(std::span<float> weights, int64_t at, float scale, Sampling sampling) {
   const bool on_centers = sampling == Sampling::centers;
-  const float a = on_centers ? -0.5F : -0.75F, shift = on_centers ? 0.5F : 0;
+  const double a = on_centers ? -0.5 : -0.75;
+  const float shift = on_centers ? 0.5F : 0;
   const float position = (static_cast<float>(at) + shift) * scale - shift, base = std::floor(position);
   const float fraction = std::nearbyint((position - base) * 1024) / 1024;
   float total = 0;
   for (int tap = -1; tap <= 2; ++tap) {
     const int64_t i = static_cast<int64_t>(base) + tap;
     if (on_centers && (i < 0 || i >= std::ssize(weights))) continue;
-    const float d = std::abs(static_cast<float>(tap) - fraction);
-    const float weight = d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
+    const double d = std::abs(static_cast<float>(tap) - fraction);
+    const auto weight = static_cast<float>(d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : a * (d - 1) * (d - 2) * (d - 2));
     clamped(weights, i) += weight;
     total += weight;
   }
