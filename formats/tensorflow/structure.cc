@@ -20,7 +20,7 @@ struct Scope {
   Source selector;         // Of a branch, with which of how many sides it is.
   int side = 0, sides = 0;
 
-  auto operator<=>(const Scope&) const = default;
+  auto operator<=>(const Scope&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it.
 };
 
 enum class Role : uint8_t { plain, fork, loop_switch, join, variable, exit };

@@ -13,7 +13,7 @@ namespace assay::tf {
 struct Source {
   static Source argument(size_t index) { return {-1, static_cast<int>(index)}; }
   bool is_argument() const { return node < 0; }
-  auto operator<=>(const Source&) const = default;
+  auto operator<=>(const Source&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it.
 
   int node = -1;
   int port = 0;
