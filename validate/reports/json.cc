@@ -141,22 +141,25 @@ std::string to_json(const ReducedCase& reduction) {
   return document(std::move(json));
 }
 
-Report read_report(const std::filesystem::path& path) {
-  const auto file = MappedFile::open(path);
+Report parse_report(std::string_view text, const std::string& label) {
   try {
-    const Json json = Json::parse(file->contents());
-    if (!json.contains("version") || !json.contains("models")) fail("{} is not a report of assay's", path.string());
+    const Json json = Json::parse(text);
+    if (!json.contains("version") || !json.contains("models")) fail("{} is not a report of assay's", label);
     if (const auto version = json["version"].get<int64_t>(); version > kVersion) {
-      fail("{} is a report of version {} (from '{}'), but this assay reads up to {}: upgrade assay", path.string(),
-           version, json.value("producer", ""), kVersion);
+      fail("{} is a report of version {} (from '{}'), but this assay reads up to {}: upgrade assay", label, version,
+           json.value("producer", ""), kVersion);
     }
     Report report;
     Reader::read(json, report);
     return report;
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
-    fail("{} is not a valid report: {}", path.string(), cause.substr(cause.find(']') + 2));
+    fail("{} is not a valid report: {}", label, cause.substr(cause.find(']') + 2));
   }
+}
+
+Report read_report(const std::filesystem::path& path) {
+  return parse_report(MappedFile::open(path)->contents(), path.string());
 }
 
 template <class T>

@@ -21,7 +21,8 @@ std::string to_json(const RunSummary& summary);
 std::string to_json(const Inspection& inspection);
 std::string to_json(const std::map<std::string, std::vector<std::string>>& ops_by_format);
 
-/// Fails if the file is no report, or one of a newer version.
+/// These fail, naming the label or the file, on what is no report, or one of a newer version.
+Report parse_report(std::string_view text, const std::string& label);
 Report read_report(const std::filesystem::path& path);
 
 /// A binary form of a `CaseJob`, a `CaseResult` or a `CacheEntry`, which keeps names and paths that are not UTF-8.

@@ -19,6 +19,9 @@ std::string to_text(const std::vector<Change>& changes);
 /// Each unforeseen error in full; empty if there is none.
 std::string errors_as_text(const Report& report, const TextStyle& style = {});
 
+/// The results, of a lone case in detail, and then the errors.
+std::string whole_text(const Report& report);
+
 std::string to_junit(const Report& report);
 /// A summary that fits a comment on a pull request.
 std::string to_markdown(const Report& report);

@@ -126,6 +126,11 @@ std::string to_text(const Report& report, const TextStyle& style) {
                             duration(report.seconds));
 }
 
+std::string whole_text(const Report& report) {
+  const bool is_lone_case = report.models.size() == 1 && report.not_run.empty();
+  return (is_lone_case ? to_text(report.models[0]) : to_text(report)) + errors_as_text(report);
+}
+
 std::string errors_as_text(const Report& report, const TextStyle& style) {
   std::string text;
   for (const CaseResult& result : report.models) {
