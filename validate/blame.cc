@@ -86,8 +86,8 @@ class NonFiniteWatch : public SteppedRun {
   void visit(int, Tensor& tensor) override { seen.push_back(NonFinite::of(tensor)); }
 };
 
-RunSetup setup_for(const Trial& trial, const Sample& sample, const Options& options, WeightCache* weights) {
-  return {*trial.model.graph, sample.inputs, Follow::everything, weights, options.max_trips};
+RunSetup setup_for(const Trial& trial, const Sample& sample, const Options& options) {
+  return {*trial.model.graph, sample.inputs, Follow::everything, options.max_trips};
 }
 
 }  // namespace
@@ -98,8 +98,7 @@ void blame_by_intermediates(const Trial& trial, const Sample& sample, const Opti
     const Tensor& tensor = sample.expected[i];
     if (tensor && !tensor.is_list()) stored[trial.model.graph->outputs()[*trial.targets[i].output]] = tensor;
   }
-  WeightCache weights;
-  const RunSetup setup = setup_for(trial, sample, options, &weights);
+  const RunSetup setup = setup_for(trial, sample, options);
   GuidedRun plain(setup, {}, stored, stored);
   plain.run_all();
   std::map<const Value*, Distance> noise;
@@ -138,7 +137,7 @@ void blame_first_non_finite(const Trial& trial, const Sample& sample, const Opti
   std::optional<NonFiniteWatch> watch;
   for (size_t i = 0; i < trial.targets.size(); ++i) {
     if (std::isfinite(result.tensors[i].max_abs_error) || !sample.expected[i]) continue;
-    if (!watch) watch.emplace(setup_for(trial, sample, options, nullptr)).run_all();
+    if (!watch) watch.emplace(setup_for(trial, sample, options)).run_all();
     const std::optional<int> output = watch->step_of(trial.model.graph->outputs()[*trial.targets[i].output]);
     if (!output) continue;
     const NonFinite ours = watch->seen[*output], theirs = NonFinite::of(sample.expected[i]);

@@ -8,7 +8,8 @@
 namespace assay {
 namespace {
 
-template <class T, class Bits>
+/// Most jitter is only relative, and then there is no scale to read and no range to keep.
+template <class T, class Bits, bool kIsRelative>
 [[gnu::always_inline]] inline void disturb_elements(const T* x, const T* scale, T* y, int64_t begin, int64_t end,
                                                     const Disturbance& how) {
   constexpr uint32_t kSparedBits[] = {0, (1U << 8) - 1, (1U << 18) - 1};
@@ -26,9 +27,12 @@ template <class T, class Bits>
     hash = (hash ^ hash >> 15) * 0x85ebca6bU;
     hash = (hash ^ hash >> 13) * 0xc2b2ae35U;
     const T r = static_cast<T>(static_cast<int32_t>(hash)) * T{0x1p-31};
-    T moved = value + r * (relative * std::abs(value) + scaled * std::abs(scale[i]) + unscaled);
-    moved = moved < low ? 2 * low - moved : moved;
-    moved = moved > high ? 2 * high - moved : moved;
+    T moved = value + r * (relative * std::abs(value));
+    if constexpr (!kIsRelative) {
+      moved = value + r * (relative * std::abs(value) + scaled * std::abs(scale[i]) + unscaled);
+      moved = moved < low ? 2 * low - moved : moved;
+      moved = moved > high ? 2 * high - moved : moved;
+    }
     moved = std::abs(moved) <= std::numeric_limits<T>::max() ? moved : value;
     y[i] = ((last_bits & spared) | spares_none) != 0 ? moved : value;
   }
@@ -36,7 +40,11 @@ template <class T, class Bits>
 
 ASSAY_FOR_EACH_ISA void disturb_floats(const float* x, const float* scale, float* y, int64_t begin, int64_t end,
                                        const Disturbance& how) {
-  disturb_elements<float, uint32_t>(x, scale, y, begin, end, how);
+  if (how.absolute == 0 && std::isinf(how.low) && std::isinf(how.high)) {
+    disturb_elements<float, uint32_t, true>(x, scale, y, begin, end, how);
+  } else {
+    disturb_elements<float, uint32_t, false>(x, scale, y, begin, end, how);
+  }
 }
 
 void disturb_into(const Tensor& x, Tensor& y, const Disturbance& how) {
@@ -45,8 +53,8 @@ void disturb_into(const Tensor& x, Tensor& y, const Disturbance& how) {
     if (x.dtype() == DType::f32) {
       disturb_floats(x.data<float>(), scale.data<float>(), y.mutable_data<float>(), begin, end, how);
     } else {
-      disturb_elements<double, uint64_t>(x.data<double>(), scale.data<double>(), y.mutable_data<double>(), begin, end,
-                                         how);
+      disturb_elements<double, uint64_t, false>(x.data<double>(), scale.data<double>(), y.mutable_data<double>(), begin,
+                                                end, how);
     }
   });
 }

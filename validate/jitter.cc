@@ -221,7 +221,7 @@ std::vector<Tensor> JitteredRun::run_sum(const Node& node, std::vector<Tensor> i
   const double spread = std::sqrt(term_count(node, inputs));
   const double epsilon = jitter_.gain * std::min<double>(FloatFormat::of(dtype).epsilon, FLT_EPSILON);
   if (!is_exact) {
-    // Weights stay as they are, and so stay packed, unless they too are rounded to a narrower type.
+    // One factor is enough, unless all operands are rounded to a narrower type.
     const size_t varying = has_two_factors && node.input(0)->is_constant() ? 1 : 0;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const double relative = jitter_.precision != DType::f32 ? amplitude(dtype)

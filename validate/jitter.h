@@ -13,7 +13,8 @@ namespace assay {
 /// digests differ have broken a tie in different ways.
 class DecidingRun : public Interpreter {
  public:
-  using Interpreter::Interpreter;
+  /// Weights are packed as each node needs them: for a few runs, fresh memory for a cache costs as much.
+  explicit DecidingRun(int64_t max_trips) : Interpreter(nullptr, max_trips) {}
   /// Zero if nothing was decided.
   uint64_t decisions() const { return decisions_; }
 
@@ -27,7 +28,7 @@ class DecidingRun : public Interpreter {
 /// Computes all floats in f64. Bitcast, narrowing casts and operands that decide a shape keep their declared types.
 class WideRun : public DecidingRun {
  public:
-  explicit WideRun(int64_t max_trips) : DecidingRun(nullptr, max_trips) {}
+  using DecidingRun::DecidingRun;
 
  protected:
   std::vector<Tensor> run_node(const Node& node, std::span<const Tensor> inputs) override;
@@ -48,8 +49,7 @@ struct Jitter {
 /// implementation of the op would. Copies, comparisons, selections and exact arithmetic are left alone.
 class JitteredRun : public DecidingRun {
  public:
-  JitteredRun(const Jitter& jitter, WeightCache* weights, int64_t max_trips)
-      : DecidingRun(weights, max_trips), jitter_(jitter) {}
+  JitteredRun(const Jitter& jitter, int64_t max_trips) : DecidingRun(max_trips), jitter_(jitter) {}
 
  protected:
   Tensor constant(const Value& value) override;

@@ -305,11 +305,10 @@ std::vector<Fault> locate_faults(const Graph& source, const Graph& converted, st
   for (const TensorResult& tensor : result.tensors) {
     if (!tensor.is_intermediate) is_wrong.push_back(tensor.verdict == Verdict::fail);
   }
-  WeightCache weights;
   Findings findings;
   for (const Follow follow : {Follow::data, Follow::everything}) {
-    findings = Locator({source, inputs, follow, &weights, options.max_trips},
-                       {converted, inputs, follow, &weights, options.max_trips}, is_wrong, options.precision)
+    findings = Locator({source, inputs, follow, options.max_trips}, {converted, inputs, follow, options.max_trips},
+                       is_wrong, options.precision)
                    .search();
     for (Fault& fault : findings.faults) fault.follow = follow;
     if (!findings.faults.empty() || std::find(is_wrong.begin(), is_wrong.end(), true) == is_wrong.end()) break;

@@ -17,6 +17,11 @@ constexpr double kRestlessShare = 0.005;
 
 constexpr size_t kMinRowLength = 16;
 
+double norm_of(double a, double b) {
+  const double squares = a * a + b * b;
+  return std::isnormal(squares) ? std::sqrt(squares) : std::hypot(a, b);  // The second is exact, but slow.
+}
+
 struct RunResult {
   Tensors outputs;  // Empty if the run failed: a tie took it somewhere that the model rejects.
   uint64_t decisions = 0;
@@ -24,11 +29,11 @@ struct RunResult {
 
 }  // namespace
 
-Measurement::Measurement(NoiseMeter& meter, Tensors inputs, const Jitter& declared)
-    : meter_(&meter), inputs_(std::move(inputs)), declared_(declared) {
-  WideRun wide(meter.max_trips_);
+Measurement::Measurement(const Graph& graph, Tensors inputs, const Jitter& declared, int64_t max_trips)
+    : graph_(&graph), max_trips_(max_trips), inputs_(std::move(inputs)), declared_(declared) {
+  WideRun wide(max_trips);
   const Tensors truths = within([] { return "while running the model in f64 to measure its rounding noise"; },
-                                [&] { return wide.run(*meter.graph_, inputs_); });
+                                [&] { return wide.run(graph, inputs_); });
   for (const Tensor& truth : truths) outputs_.push_back({flattened(truth)});
   decisions_ = wide.decisions();
   add_runs(1);
@@ -55,9 +60,9 @@ void Measurement::add_runs(double gain) {
     Jitter jitter = declared_;
     jitter.seed = runs_ + i + (is_mirror ? 0 : 1);
     jitter.gain = is_mirror ? -gain : gain;
-    JitteredRun run(jitter, &meter_->weights_, meter_->max_trips_);
+    JitteredRun run(jitter, max_trips_);
     try {
-      results[i].outputs = run.run(*meter_->graph_, inputs_);
+      results[i].outputs = run.run(*graph_, inputs_);
       results[i].decisions = run.decisions();
     } catch (const Error&) {
       if (!has_decisions()) throw;
@@ -91,7 +96,7 @@ void Measurement::add_result(Spread& spread, const Tensor& result, double gain, 
   sums.resize(errors.size());
   for (size_t i = 0; i < errors.size(); ++i) {
     if (!std::isfinite(errors[i])) continue;
-    sums[i] = is_flipped ? std::max(sums[i], errors[i]) : std::hypot(sums[i], errors[i] / gain);
+    sums[i] = is_flipped ? std::max(sums[i], errors[i]) : norm_of(sums[i], errors[i] / gain);
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -9,23 +8,12 @@
 
 namespace assay {
 
-/// A graph whose rounding is to be measured.
-class NoiseMeter {
- public:
-  NoiseMeter(std::unique_ptr<Graph> graph, int64_t max_trips) : graph_(std::move(graph)), max_trips_(max_trips) {}
-
- private:
-  friend class Measurement;
-  std::unique_ptr<Graph> graph_;
-  int64_t max_trips_;
-  WeightCache weights_;
-};
-
 /// The rounding noise of every element of every output, on one sample.
 class Measurement {
  public:
   /// Runs the graph in f64, and four times with jitter. `declared` states the rounding beyond the graph's own.
-  Measurement(NoiseMeter& meter, Tensors inputs, const Jitter& declared);
+  /// The graph must outlive this.
+  Measurement(const Graph& graph, Tensors inputs, const Jitter& declared, int64_t max_trips);
 
   /// Twelve more runs. Most have their jitter amplified, so that they cross any boundary that lies within noise.
   void refine();
@@ -61,7 +49,8 @@ class Measurement {
   void add_runs(double gain);
   void add_result(Spread& spread, const Tensor& result, double gain, bool is_flipped);
 
-  NoiseMeter* meter_;
+  const Graph* graph_;
+  int64_t max_trips_;
   Tensors inputs_;
   Jitter declared_;
   std::vector<Spread> outputs_;

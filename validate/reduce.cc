@@ -213,8 +213,8 @@ ReducedCase reduce(const ModelSource& source, const ModelSource& converted, cons
   };
   try {
     if (faults.empty()) fail("no node was found at fault");
-    write(cut_out(faults.front(), {*trial.source, inputs, faults.front().follow, nullptr, options.max_trips},
-                  {*graph, inputs, faults.front().follow, nullptr, options.max_trips}));
+    write(cut_out(faults.front(), {*trial.source, inputs, faults.front().follow, options.max_trips},
+                  {*graph, inputs, faults.front().follow, options.max_trips}));
   } catch (const Error& why) {
     within([] { return "while writing the failing case"; }, [&] { write(whole_case(trial, inputs)); });
     reduction.reduced->notes.push_back(

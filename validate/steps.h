@@ -38,7 +38,6 @@ struct RunSetup {
   const Graph& graph;
   std::span<const Tensor> inputs;
   Follow follow = Follow::data;
-  WeightCache* weights = nullptr;
   int64_t max_trips = limits::kLoopTrips;
 };
 
@@ -47,7 +46,7 @@ struct RunSetup {
 class SteppedRun : public JitteredRun {
  public:
   explicit SteppedRun(const RunSetup& setup, const Jitter& jitter = {})
-      : JitteredRun(jitter, setup.weights, setup.max_trips), setup_(setup) {}
+      : JitteredRun(jitter, setup.max_trips), setup_(setup) {}
 
   std::vector<Tensor> run_all();
   /// The step that last gave a value; nothing if it is not one.

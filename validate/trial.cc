@@ -1,6 +1,7 @@
 #include "validate/trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/ops/ops.h"
@@ -88,6 +89,18 @@ class Candidate {
   std::vector<bool> is_random_;
 };
 
+/// Whether the passes moved some tensor by a good part of its error. If not, they cannot be what made it fail.
+bool passes_matter(const Batch& plain, const Batch& rewritten) {
+  const auto distance = [](const Tensor& a, const Tensor& b) {
+    return mismatch_of(a, b) ? INFINITY : Agreement::of(flattened(a), flattened(b), {}).max_error;
+  };
+  for (size_t i = 0; i < plain.got.size(); ++i) {
+    const double moved = distance(plain.got[i], rewritten.got[i]);
+    if (plain.want[i] && moved > 0 && 4 * moved >= distance(rewritten.got[i], plain.want[i])) return true;
+  }
+  return false;
+}
+
 class Hearing {
  public:
   Hearing(const Trial& trial, const Options& options)
@@ -137,20 +150,23 @@ class Hearing {
     const Sample sample = trial_.sample(index);
     std::optional<Measurement> measurement;
     std::optional<Rewrite> breaking = candidate_.passes().last_rewrite;
-    const auto holds_after = [&](int64_t rewrites) {
+    const auto after = [&](int64_t rewrites) {
       PassOptions passes = options_.passes;
       passes.max_rewrites = rewrites;
-      const Candidate candidate(trial_, passes, options_.max_trips);
+      return Candidate(trial_, passes, options_.max_trips);
+    };
+    const auto holds = [&](const Candidate& candidate) {
       Judge judge(criteria_, trial_.id, cached_measure(measurement), basis_);
       judge.settle(judge.screen(candidate.run(index, sample)));
       if (judge.failing_sample()) breaking = candidate.passes().last_rewrite;
       return !judge.failing_sample();
     };
     int64_t good = 0, bad = candidate_.passes().rewrites;
-    if (bad == 0 || !holds_after(0)) return std::nullopt;
+    if (bad == 0 || !passes_matter(after(0).run(index, sample), candidate_.run(index, sample)) || !holds(after(0)))
+      return std::nullopt;
     while (bad - good > 1) {
       const int64_t middle = good + (bad - good) / 2;
-      (holds_after(middle) ? good : bad) = middle;
+      (holds(after(middle)) ? good : bad) = middle;
     }
     const Origin place = breaking->origins.empty() ? Origin{"", std::string(breaking->op)} : *breaking->origins.front();
     return OffendingRule{std::string(breaking->pass), std::string(breaking->rule), place.name, place.op};
@@ -176,12 +192,12 @@ class Hearing {
   }
 
   Measurement measure(Tensors inputs) {
-    if (!meter_) {
+    if (!basis_.is_source && !own_graph_) {
       std::vector<int> all(trial_.targets.size());
       std::iota(all.begin(), all.end(), 0);
-      meter_.emplace(basis_.is_source ? trial_.source->clone() : trial_.graph_for(all), options_.max_trips);
+      own_graph_ = trial_.graph_for(all);
     }
-    return {*meter_, std::move(inputs), declared_};
+    return {basis_.is_source ? *trial_.source : *own_graph_, std::move(inputs), declared_, options_.max_trips};
   }
 
   int64_t group_size() const {
@@ -225,7 +241,7 @@ class Hearing {
   Jitter declared_;
   NoiseBasis basis_;
   std::vector<Criterion> criteria_;
-  std::optional<NoiseMeter> meter_;
+  std::unique_ptr<Graph> own_graph_;  // The model as read, with one output per target.
 };
 
 void account_for_rounding(Trial& trial, const Options& options, ModelResult& result) {
