@@ -141,10 +141,28 @@ Value* import_split_to_sequence(Call& call) {
   return x.apply(op::kListSplit, {sizes}, {{"axis", axis}});
 }
 
+/// A list that began empty does not know its elements' rank, but joining them needs that to be the same for all. So
+/// this looks at the last insertion, and gives the `shape` input of a list op.
+Value* common_element_shape(Builder& b, const Value* list) {
+  constexpr int kMaxSteps = 64;
+  for (int step = 0; step < kMaxSteps && !list->shape().has_rank() && list->producer() != nullptr; ++step) {
+    const Node& maker = *list->producer();
+    if (maker.is(op::kListInsert)) {
+      if (maker.input(1)->shape().has_rank()) return b.i64s(Dims(maker.input(1)->rank(), -1));
+      break;
+    }
+    if (maker.regions.empty() && !maker.input(0)->type().is_list) break;
+    list = maker.regions.empty() ? maker.input(0) : maker.regions[0]->outputs()[list->position() + maker.is(op::kLoop)];
+  }
+  return b.i64(-1);
+}
+
 Value* import_concat_from_sequence(Call& call) {
+  const Expr list = call.input(0);
+  Value* shape = common_element_shape(call.b, list);
   const int64_t axis = call.integer("axis");
-  if (!call.flag("new_axis")) return call.input(0).apply(op::kListConcat, {}, {{"axis", axis}});
-  return composite::move_axis(call.b, call.input(0).apply(op::kListStack), 0, axis);
+  if (!call.flag("new_axis")) return list.apply(op::kListConcat, {shape}, {{"axis", axis}});
+  return composite::move_axis(call.b, list.apply(op::kListStack, {shape}), 0, axis);
 }
 
 Values import_sequence_map(Call& call) {

@@ -107,11 +107,7 @@ Value* import_gelu(Call& call) {
   return call.input(0).apply(op::kGelu, {}, {{"tanh", call.choice("approximate", {"none", "tanh"}) == "tanh"}});
 }
 
-Value* import_swish(Call& call) {
-  const Expr x = call.input(0);
-  const double alpha = call.real("alpha", 1);
-  return alpha == 1 ? x.apply(op::kSwish) : x * (x * alpha).apply(op::kSigmoid);
-}
+Value* import_swish(Call& call) { return swish(call.input(0), call.real("alpha", 1)); }
 
 template <Value* kGate(Call&)>
 Value* import_gated(Call& call) {
@@ -328,6 +324,8 @@ constexpr Import kImports[] = {
 }  // namespace
 
 constinit const ImportTable kMathImports = kImports;
+
+Expr swish(Expr x, double alpha) { return alpha == 1 ? x.apply(op::kSwish) : x * (x * alpha).apply(op::kSigmoid); }
 
 Value* import_gemm(Call& call) {
   const Expr a = call.input(0), b = call.input(1);

@@ -55,11 +55,7 @@ Value* import_bias_gelu(Call& call) {
   return plus_input(call, call.input(0), 1).apply(op::kGelu, {}, {{"tanh", kTanh}});
 }
 
-Value* import_quick_gelu(Call& call) {
-  const Expr x = call.input(0);
-  const double alpha = call.real("alpha", 1.702F);
-  return alpha == 1 ? x.apply(op::kSwish) : x * (x * alpha).apply(op::kSigmoid);
-}
+Value* import_quick_gelu(Call& call) { return swish(call.input(0), call.real("alpha", 1.702F)); }
 
 double epsilon_of(Call& call) { return call.real("epsilon", 1e-12F); }
 

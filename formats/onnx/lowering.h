@@ -36,6 +36,8 @@ inline Expr gather(Expr data, Value* indices, int64_t axis = 0) {
 
 // import_math.cc
 
+/// x * sigmoid(alpha * x)
+Expr swish(Expr x, double alpha);
 /// alpha * a b + beta * c, from the inputs and attributes of a Gemm.
 Value* import_gemm(Call& call);
 

@@ -10,7 +10,7 @@
 namespace assay::onnx {
 
 /// A map from names that only grows. On large graphs the cache misses of std::unordered_map, several for each lookup,
-/// are a third of reading and writing; open addressing has about one. The names' text must outlive the map.
+/// are a large part of reading and writing; open addressing has about one. The names' text must outlive the map.
 template <class T>
 class NameMap {
  public:

@@ -63,9 +63,8 @@ def small_model(opset, inputs, body):
     """`inputs` reads "f[2,3] x; u[4] y". Every result of the last node is an output."""
     ports = ", ".join(SHORT_TYPES[port[0]] + port[1:] for port in inputs.split("; "))
     constants, _, nodes = body.replace("ms.", "com.microsoft.").rpartition("|")
-    model = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["": {opset}, "com.microsoft": 1]> g ({ports}) => () <{constants}> {{ {nodes} }}'
-    )
+    header = f'<ir_version: 9, opset_import: ["": {opset}, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(f"{header} g ({ports}) => () <{constants}> {{ {nodes} }}")
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in model.graph.node[-1].output if name)
     return model
 
@@ -88,13 +87,19 @@ READ_CASES = [
     (18, "f[1,2,n,m] x", "y = LpPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, p = 3>(x)"),
     (18, "f[2,4,n] x; f[2] s; f[2] b", "y = GroupNormalization<num_groups = 2>(x, s, b)"),
     (14, RECURRENT.format(8, 16) + "; f[2,6] p",
-     'int32[3] n = {4, 1, 2} | y, k, c = LSTM<hidden_size = 2, direction = "bidirectional", clip = 1.5>(x,w,r,b,n,h,h,p)'),
+     'int32[3] n = {4, 1, 2} |'
+     ' y, k, c = LSTM<hidden_size = 2, direction = "bidirectional", clip = 1.5>(x,w,r,b,n,h,h,p)'),
     (14, RECURRENT.format(6, 12),
      'y, k = GRU<hidden_size = 2, direction = "bidirectional", linear_before_reset = 1, activation_alpha = [0.3, 0.1],'
      ' activation_beta = [0.4], activations = ["HardSigmoid", "Tanh", "Sigmoid", "LeakyRelu"]>(x, w, r, b, , h)'),
     (13, "f[2,3] x; f[3] s",
      "y, z = Scan<num_scan_inputs = 1, scan_input_axes = [0], scan_output_axes = [-1], scan_output_directions = [1],"
      " body = b (float[3] a, float[3] r) => (float[3] c, float[3] d) { c = Add(a, r) d = Neg(c) }>(s, x)"),
+    (13, "f[2,3] x",
+     "int64 n = {4} | e = SequenceEmpty()"
+     " s = Loop<body = b (int64 i, bool c, seq(float[]) l) => (bool c, seq(float[]) m)"
+     " { k = Cast<to = 1>(i) a = Add(x, k) m = SequenceInsert(l, a) }>(n, , e)"
+     " t = ConcatFromSequence<axis = 1, new_axis = 1>(s) y = Transpose(t)"),
     (13, "l[4,30] x",
      'y = TfIdfVectorizer<mode = "TFIDF", min_gram_length = 1, max_gram_length = 2, max_skip_count = 2,'
      " ngram_counts = [0, 2], ngram_indexes = [3, 0, 1, 2], pool_int64s = [9, 1, 3, 3, -2, 9],"
@@ -127,7 +132,8 @@ READ_CASES = [
      SCALES + ", float u = {1.7} | y = ms.QGemm<transB = 1>(x, s, z, w, t, o, b, u, z)"),
     (13, "u[2,3] x; u[3] w", SCALES + " | a = ms.QLinearAdd(x,s,z,w,t,o,t,z) y = ms.QLinearMul(a,s,z,w,s,o,t,o)"),
     (13, "u[2,3] x", SCALES + " | a = ms.QLinearLeakyRelu(x,s,z,t,o) y = ms.QLinearSigmoid(a,s,z,s,o)"),
-    (13, "u[2,3] x", "float s = {0.01}, float t = {0.00390625}, uint8 z = {0} | y = ms.QLinearSoftmax<opset = 13>(x, s, z, t, z)"),
+    (13, "u[2,3] x",
+     "float s = {0.01}, float t = {0.00390625}, uint8 z = {0} | y = ms.QLinearSoftmax<opset = 13>(x, s, z, t, z)"),
     (13, "u[1,3,3,2] x", SCALES + " | y = ms.QLinearGlobalAveragePool<channels_last = 1>(x, s, z, t, o)"),
     (13, "u[1,2,4,4] x", SCALES + " | y = ms.QLinearAveragePool<kernel_shape = [3, 3]>(x, s, z, t, o)"),
     (13, "u[2,3] x; u[2,1] w", SCALES + " | y = ms.QLinearConcat<axis = 1>(t, z, x, s, z, w, t, o)"),
