@@ -76,7 +76,9 @@ void DirectConv<T>::choose_pieces() {
   const int64_t bytes_each = std::max<int64_t>(shape_.input_pixels() * shape_.channels * sizeof(T) / pixels, 1);
   const int64_t wanted = std::clamp(kCacheBudget / 2 / bytes_each, kLeastPiecePixels, kMostPiecePixels);
   slice_pixels_ = pixels / window[0].output;
-  piece_slices_ = even_share(window[0].output, wanted / slice_pixels_);
+  // Neighbouring pieces both copy the slices that their windows share.
+  const int64_t overlap = (window[0].extent() - 1) / window[0].stride;
+  piece_slices_ = even_share(window[0].output, std::max(wanted / slice_pixels_, overlap));
   piece_samples_ = even_share(shape_.batch, wanted / pixels);
 }
 

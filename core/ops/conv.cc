@@ -66,12 +66,18 @@ double flops_over(const Dims& elements, const Signature& signature) {
 ConvShape conv_shape(const Attributes& attrs, const Dims& x, const Dims& weights, WindowKind kind) {
   const Image<int64_t> image(x, attrs.flag("channels_last") && !attrs.flag("planar_input")), filters(weights, false);
   const int64_t groups = groups_of(attrs);
-  return {.batch = image.batch,
-          .channels = image.channels,
-          .filters = kind == WindowKind::forward ? weights[0] : weights[1] * groups,
-          .groups = groups,
-          .window = resolve_window(attrs, image.spatial, filters.spatial, kind),
-          .planar_input = attrs.flag("planar_input")};
+  ConvShape shape{.batch = image.batch,
+                  .channels = image.channels,
+                  .filters = kind == WindowKind::forward ? weights[0] : weights[1] * groups,
+                  .groups = groups,
+                  .window = resolve_window(attrs, image.spatial, filters.spatial, kind),
+                  .planar_input = attrs.flag("planar_input")};
+  if (shape.channels == 0) {
+    // Only the bias is left. The weights are empty, so nothing bounds their other lengths.
+    shape.groups = 1;
+    for (WindowAxis& axis : shape.window) axis = {.input = axis.output, .output = axis.output};
+  }
+  return shape;
 }
 
 Kernel prepare_conv(const Signature& signature, const Fusion& fusion) {

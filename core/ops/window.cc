@@ -142,6 +142,10 @@ Window resolve_window(const Attributes& attrs, const Dims& input, const Dims& ke
   const Settings settings(attrs, input.size(), kind);
   Window window;
   for (size_t i = 0; i < input.size(); ++i) window.push_back(settings.resolve(i, input[i], kernel[i]));
+  // Kernels build tables along the output before it is allocated.
+  if (const int64_t pixels = volume(window, &WindowAxis::output); pixels > limits::kTensorBytes / sizeof(float)) {
+    fail("an output of {} pixels is too large", pixels);
+  }
   return window;
 }
 

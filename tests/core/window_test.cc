@@ -208,6 +208,16 @@ TEST(Conv, IntegersAreExact) {
   EXPECT_TRUE(is_identical(compute(op::kConv, {x, weights}), Tensor::of<int>({1, 1, 2}, {50'331'656, -7})));
 }
 
+TEST(Conv, AnEmptyInputLeavesTheBias) {
+  const Tensor bias = Tensor::of<float>({1}, {2}), want = Tensor::of<float>({1, 1, 2}, {2, 2});
+  constexpr int64_t kHuge = int64_t{1} << 34;
+  expect_everywhere(op::kConv, {{"pads", Dims{kHuge - 1, 0}}},
+                    {Tensor(DType::f32, {1, 0, 2}), Tensor(DType::f32, {1, 0, kHuge}), bias}, want);
+  expect_everywhere(op::kConv, {{"pads", Dims{1, 1}}},
+                    {Tensor(DType::f32, {1, 3, 0}), random_tensor({1, 3, 1}, 1), bias}, want);
+  expect_everywhere(op::kConvTranspose, {}, {Tensor(DType::f32, {1, 0, 1}), Tensor(DType::f32, {0, 1, 2}), bias}, want);
+}
+
 TEST(Window, ResolvesAutomaticPadsAndCeilMode) {
   const auto resolve = [](Attributes attrs, int64_t input, int64_t kernel, WindowKind kind = WindowKind::forward) {
     const WindowAxis axis = resolve_window(attrs.set({"strides", Dims{2}}), {input}, {kernel}, kind)[0];
@@ -226,10 +236,15 @@ TEST(Window, ResolvesAutomaticPadsAndCeilMode) {
 TEST(Window, RefusesWhatDoesNotFit) {
   const Tensor x = random_tensor({1, 4, 5}, 1), weights = random_tensor({2, 4, 3}, 2);
   const std::pair<Attribute, std::string> refusals[] = {
-      {{"strides", Dims{0}}, "strides must lie in"},   {{"dilations", Dims{INT64_MAX}}, "dilations must lie in"},
-      {{"pads", Dims{1}}, "pads must have 2 entries"}, {{"pads", Dims{-1, 0}}, "pads must lie in"},
-      {{"dilations", Dims{9}}, "does not fit"},        {{"auto_pad", "valid"}, "auto_pad must be"},
-      {{"groups", 0}, "groups must be positive"},      {{"groups", 2}, "has 4 channels"},
+      {{"strides", Dims{0}}, "strides must lie in"},
+      {{"dilations", Dims{INT64_MAX}}, "dilations must lie in"},
+      {{"pads", Dims{1}}, "pads must have 2 entries"},
+      {{"pads", Dims{-1, 0}}, "pads must lie in"},
+      {{"dilations", Dims{9}}, "does not fit"},
+      {{"auto_pad", "valid"}, "auto_pad must be"},
+      {{"pads", Dims{int64_t{1} << 35, 0}}, "too large"},
+      {{"groups", 0}, "groups must be positive"},
+      {{"groups", 2}, "has 4 channels"},
   };
   for (const auto& refusal : refusals) {
     const std::string error = error_of([&] { compute(op::kConv, {x, weights}, {refusal.first}); });
