@@ -6,6 +6,7 @@
 #include <numbers>
 #include <random>
 #include <set>
+#include <sstream>
 
 #include "core/ops/ops.h"
 #include "core/parallel.h"
@@ -27,7 +28,7 @@ enum class Lengths : uint8_t {
   varied,  ///< Small, and different for each label, so that swapped axes show.
   equal,   ///< One small length for all.
   medium,  ///< One sample of 32 or 64, which survives the strides of a network.
-  large,   ///< One sample of 224 by 224, with 3 channels.
+  large,   ///< One image of 224 by 224, or one long signal.
   ones,
 };
 constexpr Lengths kAllLengths[] = {Lengths::varied, Lengths::equal, Lengths::medium, Lengths::large, Lengths::ones};
@@ -85,6 +86,40 @@ struct Draw {
   Lengths lengths = Lengths::varied;
 };
 
+/// The lengths of one sample's axes. Those with one label are equal, and a label may be a sum: "past + length".
+class OpenLengths {
+ public:
+  explicit OpenLengths(const Draw& draw) : draw_(draw) {}
+
+  int64_t of(const Shape& shape, int axis) {
+    if (shape[axis].is_known()) return shape[axis].value();
+    std::string label = shape[axis].label().value_or("?");
+    if (label == "?") label = fmt::format("axis{}", axis);
+    std::erase(label, ' ');
+    std::istringstream terms(label);
+    int64_t sum = 0;
+    for (std::string term; std::getline(terms, term, '+');) {
+      const bool is_number = term.size() == 1 && std::isdigit(term[0]);
+      sum += is_number ? term[0] - '0' : chosen_.emplace(term, choose(shape, axis)).first->second;
+    }
+    return sum;
+  }
+
+ private:
+  int64_t choose(const Shape& shape, int axis) const {
+    constexpr int64_t kSmall[] = {3, 2, 5, 1, 4, 7, 6, 11};
+    if (draw_.lengths == Lengths::varied) return kSmall[(draw_.number + 3 * chosen_.size()) % std::size(kSmall)];
+    if (draw_.lengths == Lengths::equal) return kSmall[draw_.number % std::size(kSmall)];
+    if (draw_.lengths == Lengths::ones || axis == 0) return 1;
+    if (draw_.lengths == Lengths::medium) return 32 << draw_.number % 2;
+    const bool counts_channels = axis == 1 && shape.rank() == 4 && !shape[3].is_known();
+    return counts_channels ? 3 : shape.rank() == 2 ? 4096 : 224;
+  }
+
+  Draw draw_;
+  std::map<std::string, int64_t> chosen_;
+};
+
 class Generator {
  public:
   Generator(const Model& model, uint64_t seed) : model_(model.clone()), seed_(seed) {}
@@ -109,26 +144,12 @@ class Generator {
 
  private:
   std::vector<Dims> shapes_for(const Draw& draw) const {
-    constexpr int64_t kSmall[] = {3, 2, 5, 1, 4, 7, 6, 11};
-    std::map<std::string, int64_t> labels;
+    OpenLengths lengths(draw);
     std::vector<Dims> shapes;
     for (const Value* input : model_.graph->inputs()) {
       const Shape shape = input->shape().has_rank() ? input->shape() : Shape::of_rank(draw.attempt % 3);
       Dims& dims = shapes.emplace_back();
-      for (const Dim dim : shape.dims()) {
-        const int64_t axis = std::ssize(dims);
-        const std::string label = dim.label().value_or("?") == "?" ? fmt::format("axis {}", axis) : *dim.label();
-        const int64_t order = dim.is_known() ? 0 : labels.emplace(label, labels.size()).first->second;
-        const int64_t shift = draw.lengths == Lengths::varied ? 2 * order : 0;
-        int64_t length = kSmall[(draw.number + shift) % std::size(kSmall)];
-        if (draw.lengths == Lengths::medium) length = axis == 0 ? 1 : 32 << draw.number % 2;
-        if (draw.lengths == Lengths::large)
-          length = axis == 0                                                ? 1
-                   : shape.rank() == 2                                      ? 4096
-                   : axis == 1 && shape.rank() == 4 && !shape[3].is_known() ? 3
-                                                                            : 224;
-        dims.push_back(dim.is_known() ? dim.value() : draw.lengths == Lengths::ones ? 1 : length);
-      }
+      for (int axis = 0; axis < shape.rank(); ++axis) dims.push_back(lengths.of(shape, axis));
     }
     return shapes;
   }

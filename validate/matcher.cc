@@ -136,13 +136,16 @@ std::vector<int> Matcher::readers_of(const std::vector<int>& source_steps) const
 
 std::vector<int> Matcher::candidates_for(const Tensor& tensor, const std::set<int>& taken) const {
   const Summary summary = Summary::of(tensor);
-  // Neither figure can differ by more than the RMS distance, which for a match is a small share of the RMS.
+  // The figures of a match differ by a small share at most.
   const double reach = summary.rms * (has_declared_rounding() ? 0.1 : 0.01);
   std::vector<std::tuple<double, bool, int>> near;
   const auto consider = [&](const auto& entry) {
     const Summary& other = source_.summary(entry.second);
-    const double gap = std::max(std::abs(other.rms - summary.rms), std::abs(other.mean - summary.mean));
-    if (gap <= reach && other.has_floats == summary.has_floats) {
+    const double peak_gap = summary.peak > 0 ? std::abs(other.peak / summary.peak - 1) * summary.rms : 0;
+    const double gap = std::max({std::abs(other.rms - summary.rms), std::abs(other.mean - summary.mean), peak_gap});
+    // Fetching a value that is not held repeats the source's run, which only a very close one is worth.
+    const double allowed = source_.holds(entry.second) ? reach : reach / 1000;
+    if (gap <= allowed && other.has_floats == summary.has_floats) {
       // The order of summation alone moves these figures a little.
       near.emplace_back(std::max(gap, summary.rms * 1e-12), taken.contains(entry.second), entry.second);
     }

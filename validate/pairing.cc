@@ -128,7 +128,10 @@ std::vector<Target> shared_outputs(const Model& source, const Model& converted, 
   std::vector<bool> is_taken(converted.outputs.size());
   for (size_t i = 0; i < pairs.size(); ++i) {
     if (!pairs[i]) fail_unpaired("output", source.outputs[i].name, source.outputs, converted.outputs);
-    if (!is_taken[*pairs[i]]) targets.push_back({source.outputs[i].name, converted.outputs[*pairs[i]].name, pairs[i]});
+    // Converters return the flow of a TensorArray as if it were a result, in a form of their own.
+    const bool is_flow = source.format.starts_with("TensorFlow") && source.graph->outputs()[i]->type().is_list;
+    if (!is_taken[*pairs[i]] && !is_flow)
+      targets.push_back({source.outputs[i].name, converted.outputs[*pairs[i]].name, pairs[i]});
     is_taken[*pairs[i]] = true;
   }
   return targets;

@@ -112,6 +112,7 @@ class Recording {
   Recording(const RunSetup& setup, const Jitter& jitter);
 
   const Summary& summary(int step) const { return entries_[step]; }
+  bool holds(int step) const { return static_cast<bool>(entries_[step].tensor); }
   /// Valid until the next call.
   const Entry& entry(int step);
   std::optional<int> find(const Occurrence& occurrence) const;

@@ -1,0 +1,75 @@
+"""Verdicts on small networks, against references from ONNX Runtime."""
+
+import sys
+
+import h5py
+import numpy as np
+import onnx
+import onnxruntime as ort
+import openvino as ov
+import pytest
+from conftest import ROOT
+
+sys.path.insert(0, str(ROOT / "datasets"))
+
+import mutations
+from recipes import synthetic as net
+from recipes.recording import noise, record_onnx
+from recipes.synthetic import Block
+
+FAULTY_DEMO = ROOT / "datasets/demo/faulty/transformer_gelu"
+
+
+def test_mutations_are_caught_and_located(assay, tmp_path):
+    rates = mutations.measure(assay.path, tmp_path, range(25))
+    assert rates["with_source"]["false_alarms"] == []
+    assert rates["with_source"]["missed"] == rates["without_source"]["missed"] == []
+    assert rates["with_source"]["located"] == rates["with_source"]["caught"] > 20
+
+
+def test_demo_zoo(assay):
+    assert len(assay.json("check", ROOT / "datasets/demo/sound")["models"]) == 3
+    model = assay.json("check", FAULTY_DEMO, code=1)["models"][0]
+    assert "gelu" in model["culprit"]["source_node"]
+
+
+@pytest.mark.parametrize("variant", ["", "one channel 1% off"])
+def test_ir_with_folded_and_compressed_weights(assay, tmp_path, variant):
+    def network(variant):
+        return net.network(net.IMAGE, [Block(net.CONV_NORM), Block(net.SWISH), Block(net.CONV_NORM, variant)])[0]
+
+    onnx.save(network(""), tmp_path / "model.onnx")
+    record_onnx(tmp_path, [{"x": noise(*net.IMAGE, seed=seed)} for seed in range(2)])
+    (tmp_path / "model.onnx").rename(tmp_path / "source.onnx")
+    onnx.save(network(variant), tmp_path / "changed.onnx")
+    ov.save_model(ov.convert_model(tmp_path / "changed.onnx"), tmp_path / "model.xml", compress_to_fp16=True)
+
+    for command in (["check", "model.xml"], ["diff", "source.onnx", "model.xml"]):
+        model = assay.json(*command, code=1 if variant else 0)["models"][0]
+        assert any("replaced by the source's" in note for note in model["notes"])
+        assert model["culprit"]["source_node"].startswith("2/conv_norm") if variant else model["culprit"] is None
+
+    (tmp_path / "source.onnx").unlink()
+    if not variant:
+        assert "counts as noise" in assay("check", "model.xml").stdout
+
+
+def test_a_reduced_case_fails_in_the_original_runtime_too(assay, tmp_path):
+    assay("reduce", FAULTY_DEMO / "source.onnx", FAULTY_DEMO / "model.onnx", "-o", "small")
+    assay("check", "small", code=1)
+    assert len(onnx.load(tmp_path / "small/model.onnx").graph.node) < 10
+    with h5py.File(tmp_path / "small/reference.h5") as file:
+        inputs, outputs = ([t[()] for t in file[f"samples/0/{role}"].values()] for role in ("inputs", "outputs"))
+    for name, agrees in (("source", True), ("model", False)):
+        session = ort.InferenceSession(tmp_path / f"small/{name}.onnx")
+        got = session.run(None, {session.get_inputs()[0].name: inputs[0]})[0]
+        assert np.allclose(got, outputs[0], rtol=0, atol=1e-5) == agrees
+
+
+def test_kept_intermediates_locate_a_fault(assay, tmp_path):
+    for name, variant in (("good", ""), ("bad", "slope")):
+        model, members = net.network(net.IMAGE, [Block(net.CONV_NORM), Block(net.LEAKY, variant), Block(net.AVERAGE)])
+        onnx.save(model, tmp_path / f"{name}.onnx")
+    assay("run", "good.onnx", "--keep", "all", "-o", "kept.h5")
+    assay("check", "good.onnx", "kept.h5")
+    assert [assay.json("check", "bad.onnx", "kept.h5", code=1)["models"][0]["culprit"]["node"]] == members[1]
