@@ -151,7 +151,7 @@ void add_check(CLI::App& app, Arguments& arguments) {
   check.path("--config", "Default: the folder's assay.toml", zoo.config);
   check.start_group("Folders");
   check.list("--filter", "PATTERN", "Only cases whose name holds or matches this", zoo.filters);
-  check.option("--shard", "I/N", "Only one of N parts, counted from 1",
+  check.option("--shard", "I/N", "One of N parts of the cases, or of a model's samples",
                [&](Text text) { zoo.shard = parse_shard(text); });
   check.flag("--fail-fast", "Stop at the first case that does not pass", zoo.fail_fast);
   check.add_data("Inputs, if REFERENCE holds only results");

@@ -16,7 +16,11 @@ using Key = std::tuple<Role, std::optional<int>, std::string>;
 
 Key key_of(const StoredTensor& tensor) { return {tensor.role, tensor.position, tensor.position ? "" : tensor.name}; }
 
-int64_t limited(int64_t count, const Options& options) { return std::min(count, options.samples.value_or(count)); }
+/// How many of that many samples are in use.
+int64_t limited(int64_t count, const Options& options) {
+  if (options.first_sample < 0 || options.first_sample >= count) fail("there is no sample {}", options.first_sample);
+  return std::min(count - options.first_sample, options.samples.value_or(count));
+}
 
 bool changes_sign(const Tensor& from, const Tensor& to) {
   if (is_unsigned(from.dtype()) == is_unsigned(to.dtype())) return false;
@@ -45,12 +49,15 @@ Tensor repeated(const Tensor& tensor, int64_t count) { return stack(std::vector<
 StoredData::StoredData(TensorFile file, const Options& options) : file_(std::move(file)), options_(options) {
   if (file_.ids.empty()) fail("{} holds no sample", file_.label);
   if (options.samples && *options.samples < 1) fail("the number of samples must be at least 1");
+  const bool is_per_sample = file_.layout == Layout::per_sample;
+  const int64_t begin = is_per_sample ? options.first_sample : 0;
+  const int64_t end = begin + (is_per_sample ? limited(file_.ids.size(), options) : 1);
   // Many files have only one record, which should not be listed twice.
-  file_.record = [first = file_.record(0), list = file_.record](int64_t index) {
-    return index == 0 ? first : list(index);
+  file_.record = [begin, first = file_.record(begin), list = file_.record](int64_t index) {
+    return index == begin ? first : list(index);
   };
   std::map<Key, size_t> known;
-  for (int64_t i = 0; i < limited(file_.ids.size(), options); ++i) {
+  for (int64_t i = begin; i < end; ++i) {
     std::set<Key> in_record;
     for (StoredTensor& tensor : file_.record(i)) {
       const Key key = key_of(tensor);
@@ -148,7 +155,7 @@ struct Dataset::State {
 
   Sample read_record(int64_t index) const {
     Sample sample = empty_sample();
-    for (const StoredTensor& stored : file.record(index)) {
+    for (const StoredTensor& stored : file.record(first + index)) {
       const Column* found = column_for(stored);
       if (found == nullptr) continue;
       const Column& column = *found;
@@ -169,7 +176,7 @@ struct Dataset::State {
       Dims dims = share.dims;
       dims.insert(dims.begin(), end - begin);
       put(sample, columns[i],
-          share.rows ? stored.read_rows(begin * *share.rows, end * *share.rows).reshaped(dims)
+          share.rows ? stored.read_rows((first + begin) * *share.rows, (first + end) * *share.rows).reshaped(dims)
                      : repeated(stored.read({}), end - begin));
     }
     return sample;
@@ -182,6 +189,7 @@ struct Dataset::State {
 
   TensorFile file;
   std::vector<Port> ports;
+  int64_t first = 0;  // In the file, of the sample whose index here is 0.
   Matching matching;
   std::vector<Column> columns;
   std::map<Key, size_t> column_of;
@@ -189,7 +197,7 @@ struct Dataset::State {
 };
 
 Dataset::Dataset(const StoredData& data, const Model& model, Use use) {
-  const auto state = std::make_shared<State>(State{data.file_, model.inputs});
+  const auto state = std::make_shared<State>(State{data.file_, model.inputs, data.options_.first_sample});
   within([&] { return "in " + data.file_.label; },
          [&] {
            state->matching = match_tensors(data.catalog_, model, data.options_, use);
@@ -207,7 +215,7 @@ const std::vector<std::string>& Dataset::notes() const { return state_->matching
 Stacking Dataset::stacking() const { return state_->split.stacking; }
 
 std::string Dataset::id(int64_t index) const {
-  return stacking() == Stacking::none ? state_->file.ids[index] : std::to_string(index);
+  return stacking() == Stacking::none ? state_->file.ids[state_->first + index] : std::to_string(state_->first + index);
 }
 
 bool Dataset::stores_input(int input) const {

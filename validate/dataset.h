@@ -18,7 +18,7 @@ namespace assay {
 ///   const Dataset dataset(data, model);
 class StoredData {
  public:
-  /// Uses `options.read`, `options.renamed` and `options.samples`. Fails if there is no sample.
+  /// Uses `options.read`, `options.renamed`, `options.first_sample` and `options.samples`. Fails if there is no sample.
   StoredData(TensorFile file, const Options& options);
 
   const TensorFile& file() const { return file_; }

@@ -34,6 +34,7 @@ struct Options {
   std::optional<int64_t> samples;
   uint64_t seed = 0;                       ///< --seed, for generated inputs.
   int64_t max_trips = limits::kLoopTrips;  ///< A loop that runs longer is an error.
+  int64_t first_sample = 0;                ///< How many stored samples a check skips.
 };
 
 }  // namespace assay

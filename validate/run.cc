@@ -188,8 +188,9 @@ RunSummary run(const ModelSource& source, const DataSource& data, const fs::path
 
 void record_again(const ModelSource& source, const DataSource& reference, const Options& options) {
   const ReadOptions& read = options.read;
-  if (options.samples || !read.inputs.empty() || !read.outputs.empty() || !read.frozen.empty()) {
-    fail("a reference is recorded again whole, so not with --samples, --input, --output or --freeze");
+  if (options.samples || options.first_sample > 0 || !read.inputs.empty() || !read.outputs.empty() ||
+      !read.frozen.empty()) {
+    fail("a reference is recorded again whole, so not with --samples, --shard, --input, --output or --freeze");
   }
   const StoredData stored(reference.open(), options);
   Model model = source.read(stored.read_options());

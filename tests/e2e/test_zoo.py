@@ -77,7 +77,12 @@ def test_three_bad_cases_among_2000_are_the_only_errors(assay, tmp_path):
 
 
 def test_running_out_of_memory_costs_one_case(assay, zoo):
-    save_model(zoo / "greedy/model.onnx", "g (float[1] x, int64[1] n) => (float[1] y) { wide = Expand(x, n)  sums = CumSum(wide, zero)  y = ReduceMax(sums) }".replace("{ wide", "<int64 zero = {0}> { wide"))
+    save_model(
+        zoo / "greedy/model.onnx",
+        "g (float[1] x, int64[1] n) => (float[1] y) { wide = Expand(x, n)  sums = CumSum(wide, zero)  y = ReduceMax(sums) }".replace(
+            "{ wide", "<int64 zero = {0}> { wide"
+        ),
+    )
     np.savez(zoo / "greedy/reference.npz", x=np.float32([0]), n=np.int64([1 << 28]), y=np.float32([0]))
     report = assay.json("check", zoo, "--memory", "256M", "--threads", 2, code=2)
     assert verdicts(report) == {"a": "pass", "greedy": "error", "nested/b": "pass", "nested/bad": "fail"}
@@ -163,13 +168,39 @@ def test_a_mistake_in_the_settings_is_an_error(assay, zoo, text, cause):
 def test_shards_merge_into_the_whole_run(assay, zoo):
     for index in (1, 2, 3, 4):
         assay("check", zoo, "--shard", f"{index}/4", "--json", f"{index}.json", code=None)
-    merged, whole = assay.json("report", "4.json", "1.json", "2.json", "3.json", code=1), assay.json("check", zoo, code=1)
+    merged, whole = (
+        assay.json("report", "4.json", "1.json", "2.json", "3.json", code=1),
+        assay.json("check", zoo, code=1),
+    )
     assert [model["tensors"] for model in merged["models"]] == [model["tensors"] for model in whole["models"]]
     assert "shard 3/4 is missing" in assay("report", "1.json", "2.json", "4.json", code=2).stderr
     assert "twice" in assay("report", "1.json", "1.json", code=2).stderr
     shutil.rmtree(zoo / "a")
     assay("check", zoo, "--shard", "1/4", "--json", "1.json")
     assert "not shards of one run" in assay("report", "1.json", "2.json", "3.json", "4.json", code=2).stderr
+
+
+@pytest.mark.parametrize("count", [2, 7])
+@pytest.mark.parametrize("is_stacked", [True, False])
+def test_shards_of_one_models_samples_merge_into_one_case(assay, tmp_path, count, is_stacked):
+    save_affine(tmp_path / "m.onnx")
+    arrays = {"inputs/x": values(5, 1, 3), "outputs/y": 2 * values(5, 1, 3) + 1}
+    arrays["outputs/y"][[1, 4], 0, 2] += [0.5, 16]
+    per_sample = {f"samples/{i}/{name}": array[i] for name, array in arrays.items() for i in range(5)}
+    save_h5(tmp_path / "r.h5", arrays if is_stacked else per_sample)
+    check, parts = ["check", "m.onnx", "r.h5", "--atol", 0], [f"{index + 1}.json" for index in range(count)]
+    for index, part in enumerate(parts):
+        assay(*check, "--shard", f"{index + 1}/{count}", "--json", part, code=None)
+
+    def figures(report):
+        ((tensor,),) = [model["tensors"] for model in report["models"]]
+        keys = ("samples", "differing_elements", "max_abs_error", "mean_abs_error")
+        return [report["models"][0]["samples"], int(tensor["worst"]["sample"]), *(tensor[key] for key in keys)]
+
+    expected = pytest.approx([5, 4, 5, 2, 16, 16.5 / 15])
+    assert figures(assay.json("report", *parts[::-1], code=1)) == expected
+    assert figures(assay.json(*check, code=1)) == expected
+    assert "is missing" in assay("report", *parts[:-1], code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -278,6 +309,8 @@ def test_the_ctest_helper(assay, tmp_path, zoo):
         assay_add_test(loose zoo OPTIONS --atol 8)
         assay_add_test(strict zoo)
     """)
-    subprocess.run(["cmake", "-S", tmp_path, "-B", tmp_path / "b", "-GNinja", f"-DASSAY_PROGRAM={assay.path}"], check=True)
+    subprocess.run(
+        ["cmake", "-S", tmp_path, "-B", tmp_path / "b", "-GNinja", f"-DASSAY_PROGRAM={assay.path}"], check=True
+    )
     out = subprocess.run(["ctest", "--test-dir", tmp_path / "b"], env=assay.env, capture_output=True, text=True).stdout
     assert "1 tests failed out of 3" in out and "strict (Failed)" in out

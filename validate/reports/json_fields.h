@@ -64,7 +64,9 @@ void fields(CaseResult& result, auto& visit) {
   visit("profile", result.profile);
 }
 
-void fields(Shard& shard, auto& visit) { visit("index", shard.index)("count", shard.count)("zoo", shard.zoo); }
+void fields(Shard& shard, auto& visit) {
+  visit("index", shard.index)("count", shard.count)("zoo", shard.zoo)("of_samples", shard.is_of_samples);
+}
 
 void fields(Change& change, auto& visit) { visit("name", change.name)("kind", change.kind)("detail", change.detail); }
 
@@ -113,16 +115,17 @@ void fields(PassOptions& options, auto& visit) {
 }
 
 void fields(Options& options, auto& visit) {
-  auto& [read, passes, renamed, tolerance, tensor_tolerances, precision, samples, seed, max_trips] = options;
+  auto& [read, passes, renamed, tolerance, tensor_tolerances, precision, samples, seed, max_trips, first_sample] =
+      options;
   visit("read", read)("passes", passes)("renamed", renamed)("tolerance", tolerance);
   visit("tensor_tolerances", tensor_tolerances)("precision", precision)("samples", samples)("seed", seed);
-  visit("max_trips", max_trips);
+  visit("max_trips", max_trips)("first_sample", first_sample);
 }
 
 void fields(CaseJob& job, auto& visit) {
   visit("name", job.name)("model", job.files.model)("reference", job.files.reference)("source", job.files.source);
   visit("inputs", job.inputs)("options", job.options)("cache", job.cache)("update", job.update);
-  visit("threads", job.threads)("memory_limit", job.memory_limit);
+  visit("threads", job.threads)("memory_limit", job.memory_limit)("sample_shard", job.sample_shard);
 }
 
 void fields(CacheEntry& entry, auto& visit) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <map>
 #include <set>
@@ -30,6 +31,59 @@ void require_all_shards(std::span<const Report> reports) {
   for (int64_t index = 1; index <= model->count; ++index) {
     if (!present.contains(index)) fail("shard {}/{} is missing", index, model->count);
   }
+}
+
+/// The description is that of the part that is furthest off.
+TensorResult joined(const TensorResult& a, const TensorResult& b) {
+  const auto badness = [](const TensorResult& part) {
+    return std::tuple(part.verdict, part.max_noise_ratio, part.max_abs_error);
+  };
+  const auto mean = [&](double of_a, double of_b) {
+    return a.elements + b.elements == 0 ? 0 : (of_a * a.elements + of_b * b.elements) / (a.elements + b.elements);
+  };
+  TensorResult whole = badness(a) < badness(b) ? b : a;
+  whole.type = a.type;
+  for (const auto count : {&TensorResult::elements, &TensorResult::differing_elements, &TensorResult::samples,
+                           &TensorResult::differing_samples}) {
+    whole.*count = a.*count + b.*count;
+  }
+  for (const auto most : {&TensorResult::max_ulps, &TensorResult::max_noise_ratio, &TensorResult::rms_noise_ratio,
+                          &TensorResult::passing_tolerance}) {
+    whole.*most = std::max(a.*most, b.*most);
+  }
+  whole.max_abs_error = std::max(a.max_abs_error, b.max_abs_error);
+  whole.mean_abs_error = mean(a.mean_abs_error, b.mean_abs_error);
+  whole.cosine_similarity.reset();
+  if (a.top1_agreement && b.top1_agreement) whole.top1_agreement = mean(*a.top1_agreement, *b.top1_agreement);
+  return whole;
+}
+
+bool holds(const std::vector<std::string>& texts, const std::string& text) {
+  return std::find(texts.begin(), texts.end(), text) != texts.end();
+}
+
+/// The error and the culprits are those of the first part that has the worst verdict.
+CaseResult joined(const CaseResult& a, const CaseResult& b) {
+  CaseResult whole = a.verdict < b.verdict ? b : a;
+  whole.samples = a.samples + b.samples;
+  whole.seconds = std::max(a.seconds, b.seconds);
+  whole.notes = a.notes;
+  for (const std::string& note : b.notes) {
+    if (!holds(a.notes, note)) whole.notes.push_back(note);
+  }
+  std::erase_if(whole.not_compared,
+                [&](const std::string& name) { return !holds(a.not_compared, name) || !holds(b.not_compared, name); });
+  whole.tensors = a.tensors;
+  std::map<std::pair<std::string, bool>, size_t> places;
+  for (size_t i = 0; i < a.tensors.size(); ++i) places[{a.tensors[i].name, a.tensors[i].is_intermediate}] = i;
+  for (const TensorResult& tensor : b.tensors) {
+    if (const auto place = places.extract({tensor.name, tensor.is_intermediate})) {
+      whole.tensors[place.mapped()] = joined(a.tensors[place.mapped()], tensor);
+    } else {
+      whole.tensors.push_back(tensor);
+    }
+  }
+  return whole;
 }
 
 /// The tensor whose error grew by the largest factor, if that is notable.
@@ -75,9 +129,19 @@ Report report_of(ModelResult result) {
 
 Report merge_reports(std::span<const Report> reports) {
   require_all_shards(reports);
+  std::vector<std::reference_wrapper<const Report>> in_order(reports.begin(), reports.end());
+  std::stable_sort(in_order.begin(), in_order.end(), [](const Report& a, const Report& b) {
+    return a.shard && b.shard && a.shard->index < b.shard->index;
+  });
   Report merged;
-  for (const Report& report : reports) {
-    merged.models.insert(merged.models.end(), report.models.begin(), report.models.end());
+  for (const Report& report : in_order) {
+    for (const CaseResult& result : report.models) {
+      if (report.shard && report.shard->is_of_samples && !merged.models.empty()) {
+        merged.models[0] = joined(merged.models[0], result);
+      } else {
+        merged.models.push_back(result);
+      }
+    }
     merged.not_run.insert(merged.not_run.end(), report.not_run.begin(), report.not_run.end());
     merged.seconds = std::max(merged.seconds, report.seconds);
     if (merged.error.empty()) merged.error = report.error;

@@ -21,11 +21,12 @@ struct CaseResult : ModelResult {
   bool is_problem() const { return verdict != Verdict::pass && !is_excused(); }
 };
 
-/// One of `count` equal parts of a zoo.
+/// One of `count` equal parts of a zoo, or of one model's samples.
 struct Shard {
   int64_t index = 1;  ///< From 1.
   int64_t count = 1;
   std::string zoo;  ///< A hash of all cases' names, so that the shards of different zoos are not merged.
+  bool is_of_samples = false;
 };
 
 /// How a case differs from a baseline.
@@ -50,7 +51,8 @@ struct Report {
 
 Report report_of(ModelResult result);
 
-/// The reports of one run as one. Fails if a shard is missing, or if a case occurs twice.
+/// The reports of one run as one. The shards of one model's samples become one case, which has no cosines.
+/// Fails if a shard is missing, or if a case occurs twice.
 Report merge_reports(std::span<const Report> reports);
 
 /// Problems first. Cases are listed as removed only if `report` covers its whole zoo.

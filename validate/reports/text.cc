@@ -138,6 +138,8 @@ std::string errors_as_text(const Report& report, const TextStyle& style) {
     text +=
         error_text(report.models.size() > 1 ? fmt::format("{}: {}", result.name, result.error) : result.error, style);
   }
+  if (report.shard && report.models.empty() && report.not_run.empty())
+    text += error_text("this shard has nothing to check", style);
   return report.error.empty() ? text : text + error_text(report.error, style);
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/stopwatch.h"
 #include "validate/check.h"
+#include "validate/dataset.h"
 #include "validate/reports/wording.h"
 #include "validate/run.h"
 #include "validate/zoo/cache.h"
@@ -35,6 +36,15 @@ CaseResult update(const CaseJob& job, CaseResult before) {
   return after;
 }
 
+int64_t count_samples(const CaseJob& job) {
+  TensorFile file = reference_of(job).open();
+  if (file.layout == Layout::per_sample && !file.ids.empty()) {
+    return std::min<int64_t>(file.ids.size(), job.options.samples.value_or(INT64_MAX));
+  }
+  const StoredData data(std::move(file), job.options);
+  return Dataset(data, read_model(job.files.model, data.read_options())).size();
+}
+
 CaseResult check_or_recall(const CaseJob& job) {
   const std::optional<CacheSlot> slot = job.cache.empty() ? std::nullopt : std::optional(CacheSlot(job));
   if (std::optional<CaseResult> known = slot ? slot->recall() : std::nullopt) return std::move(*known);
@@ -44,13 +54,21 @@ CaseResult check_or_recall(const CaseJob& job) {
   return result;
 }
 
+/// The first few shards get one sample more than the others.
+CaseResult check_shard(CaseJob job, const Shard& shard) {
+  const int64_t total = count_samples(job), each = total / shard.count, spare = total % shard.count;
+  job.options.first_sample = (shard.index - 1) * each + std::min(shard.index - 1, spare);
+  job.options.samples = each + (shard.index <= spare ? 1 : 0);
+  return job.options.samples == 0 ? CaseResult{{.verdict = Verdict::pass}} : check_or_recall(job);
+}
+
 }  // namespace
 
 CaseResult run_job(const CaseJob& job) {
   const Stopwatch stopwatch;
   CaseResult result;
   try {
-    result = check_or_recall(job);
+    result = job.sample_shard ? check_shard(job, *job.sample_shard) : check_or_recall(job);
   } catch (const std::exception& error) {
     result.error = cause_of(error);
   }

@@ -18,6 +18,7 @@ struct CaseJob {
   Options options;
   std::filesystem::path cache;
   bool update = false;
+  std::optional<Shard> sample_shard;  ///< If it gets no sample, the result is a pass that has none.
   int threads = 1;
   std::optional<int64_t> memory_limit;
 };

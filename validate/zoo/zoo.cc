@@ -17,6 +17,7 @@ struct PlannedCase {
   std::string name;
   Case files;
   fs::path inputs;
+  std::optional<Shard> sample_shard;
   CaseSettings settings;
   std::string error;  // Why it cannot run, if so.
 };
@@ -39,7 +40,7 @@ Options combined(Options from_file, const ZooOptions& zoo) {
 
 CaseTask task_of(const PlannedCase& plan, const ZooOptions& options) {
   return {{plan.name, plan.files, plan.inputs, combined(plan.settings.options, options), options.cache,
-           options.update && plan.settings.expected == Verdict::pass},
+           options.update && plan.settings.expected == Verdict::pass, plan.sample_shard},
           options.timeout ? options.timeout : plan.settings.timeout};
 }
 
@@ -116,6 +117,14 @@ PlannedCase plan_case(FoundCase found, const std::optional<Config>& config, bool
   return plan;
 }
 
+std::optional<Shard> shard_of(const ZooOptions& options) {
+  const std::optional<Shard>& shard = options.shard;
+  if (shard && (shard->index < 1 || shard->index > shard->count)) {
+    fail("there is no shard {0}/{1}: they are numbered from 1/{1} to {1}/{1}", shard->index, shard->count);
+  }
+  return shard;
+}
+
 bool passes_filters(const std::string& name, const std::vector<std::string>& filters) {
   return filters.empty() || std::any_of(filters.begin(), filters.end(), [&](const std::string& filter) {
            return name.find(filter) != std::string::npos || matches_pattern(filter, name);
@@ -126,10 +135,7 @@ bool passes_filters(const std::string& name, const std::vector<std::string>& fil
 
 Report check_zoo(const fs::path& root, const ZooOptions& options) {
   const Stopwatch stopwatch;
-  std::optional<Shard> shard = options.shard;
-  if (shard && (shard->index < 1 || shard->index > shard->count)) {
-    fail("there is no shard {0}/{1}: they are numbered from 1/{1} to {1}/{1}", shard->index, shard->count);
-  }
+  std::optional<Shard> shard = shard_of(options);
   std::vector<FoundCase> cases = find_cases(root);
   if (cases.empty()) fail("no cases in {}: a case is a folder with a model and a reference", root.string());
   const bool is_root_a_case = cases[0].name.empty();
@@ -161,9 +167,8 @@ Report check_zoo(const fs::path& root, const ZooOptions& options) {
 
 Report check_one(const GivenFiles& files, const ZooOptions& options) {
   const Stopwatch stopwatch;
-  if (options.shard || !options.filters.empty())
-    fail("--filter and --shard choose among the cases of a folder, but this is one model");
-  PlannedCase plan{.name = files.model.string(), .inputs = files.inputs};
+  if (!options.filters.empty()) fail("--filter chooses among the cases of a folder, but this is one model");
+  PlannedCase plan{.name = files.model.string(), .inputs = files.inputs, .sample_shard = shard_of(options)};
   try {
     plan.files = find_case(files.model);
     if (!files.source.empty()) plan.files.source = find_model(files.source);
@@ -179,6 +184,13 @@ Report check_one(const GivenFiles& files, const ZooOptions& options) {
   alone.cache.clear();
   if (!options.timeout && !plan.settings.timeout && !options.memory) alone.worker_command.clear();
   Report report = run_cases({plan}, alone);
+  if (const std::optional<Shard>& shard = plan.sample_shard) {
+    const std::string whole =
+        fmt::format("{}\n{}\n{}", plan.name, files.reference.string(), options.options.samples.value_or(0));
+    report.shard = {shard->index, shard->count, hash_of(whole), /*is_of_samples=*/true};
+    std::erase_if(report.models,
+                  [](const CaseResult& part) { return part.verdict == Verdict::pass && part.samples == 0; });
+  }
   report.seconds = stopwatch.seconds();
   return report;
 }

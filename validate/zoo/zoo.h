@@ -51,7 +51,8 @@ struct GivenFiles {
   std::filesystem::path inputs;  ///< For a reference that holds only results.
 };
 
-/// Checks one model, with the assay.toml beside it. It uses no cache, and a worker only to enforce a limit.
+/// Checks one model, with the assay.toml beside it. A shard is then a range of its samples.
+/// It uses no cache, and a worker only to enforce a limit.
 Report check_one(const GivenFiles& files, const ZooOptions& options);
 
 /// Below `$XDG_CACHE_HOME` or `~/.cache`; empty if neither is known.
