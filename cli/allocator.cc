@@ -6,8 +6,6 @@
 
 namespace {
 
-[[maybe_unused]] const bool kUsesHugePages = (mi_option_enable(mi_option_large_os_pages), true);
-
 void* or_bad_alloc(void* block) {
   if (block == nullptr) throw std::bad_alloc();
   return block;

@@ -10,7 +10,8 @@ namespace assay {
 namespace {
 
 constexpr size_t kCacheLine = 64;
-constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kPage = 4 << 10;
+constexpr size_t kLargeBlock = 64 << 10;
 
 constexpr uintptr_t round_up(uintptr_t value, size_t step) { return (value + step - 1) / step * step; }
 
@@ -39,10 +40,9 @@ std::shared_ptr<std::byte> allocate_bytes(size_t size) {
     fail("out of memory: cannot allocate {} bytes", size);
   }
   std::byte* start = align(block.get(), kCacheLine);
-  // A huge page takes one fault where small ones take 512, which is most of the cost of filling fresh memory.
-  if (std::byte* first = align(start, kHugePage); first + kHugePage <= start + size) {
-    madvise(first, (start + size - first) / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
+  // One call maps the pages far faster than a fault for each. Huge pages would be faster still on bare metal, but a
+  // virtual machine gives idle ones back to its host, and then pays ten times as much for them.
+  if (size >= kLargeBlock) madvise(align(start, kPage), size - kPage, MADV_POPULATE_WRITE);
   return {std::move(block), start};
 }
 
