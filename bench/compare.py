@@ -28,7 +28,7 @@ def enter_environment() -> None:
     python = ROOT / ".venv-bench/bin/python"
     subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
     subprocess.run([python, "-m", "pip", "install", "-q", "-r", ROOT / "bench/requirements.txt"], check=True)
-    os.execv(python, [python, *sys.argv])
+    os.execv(python, [str(python), *sys.argv])
 
 
 def output_of(*command: object) -> str:

@@ -5,7 +5,6 @@ process and in one process per core. assay is timed as a whole cold process.
 """
 
 import argparse
-
 import multiprocessing
 import os
 import statistics

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -23,12 +24,12 @@ class Graph:
         self.weights.append(numpy_helper.from_array(value, f"{self.prefix}w{len(self.weights)}"))
         return self.weights[-1].name
 
-    def add_many(self, op: str, inputs: list[str], count: int, **attributes: object) -> list[str]:
+    def add_many(self, op: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
         outputs = [f"{self.prefix}{len(self.nodes)}_{i}" for i in range(count)]
         self.nodes.append(helper.make_node(op, inputs, outputs, f"{self.prefix}{op}{len(self.nodes)}", **attributes))
         return outputs
 
-    def add(self, op: str, *inputs: str, **attributes: object) -> str:
+    def add(self, op: str, *inputs: str, **attributes: Any) -> str:
         return self.add_many(op, list(inputs), 1, **attributes)[0]
 
     def dense(self, x: str, rows: int, columns: int) -> str:

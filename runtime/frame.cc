@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "core/interruption.h"
 #include "core/tensor_list.h"
 #include "runtime/plan.h"
 #include "runtime/trace.h"
@@ -118,6 +119,7 @@ Frame::~Frame() {
 std::span<const Tensor> Frame::run(std::span<const Tensor> inputs) {
   Plan::Workspace& space = *workspace_;
   const Graph& graph = *plan_.graph_;
+  poll_interruption();
   for (size_t i = 0; i < inputs.size(); ++i) space.values[graph.inputs()[i]->id()] = inputs[i];
   for (const int id : plan_.heap_values_) space.uses_left[id].store(plan_.heap_users_[id], std::memory_order_relaxed);
 
@@ -189,6 +191,7 @@ void Frame::run_tasks() {
 
 void Frame::run_step(int index) {
   const Plan::Step& step = plan_.steps_[index];
+  poll_interruption();
   try {
     if (is_tracing.load(std::memory_order_relaxed) && step.kind != Plan::Step::Kind::view) [[unlikely]] {
       const TraceSpan span(step.node->name(), step.node->op().name, step.flops);

@@ -1,6 +1,7 @@
 #include "runtime/interpreter.h"
 
 #include "core/control_flow.h"
+#include "core/interruption.h"
 #include "core/ops/ops.h"
 
 namespace assay {
@@ -16,6 +17,7 @@ std::vector<Tensor> Interpreter::run(const Graph& graph, std::span<const Tensor>
     values[graph.inputs()[i]->id()] = inputs[i].owns_elements() ? inputs[i] : inputs[i].copy();
   }
   const auto take_inputs = [&](const Node& node) {
+    poll_interruption();
     std::vector<Tensor> tensors;
     tensors.reserve(node.inputs().size());
     for (const Value* input : node.inputs()) {

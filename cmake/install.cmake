@@ -1,0 +1,21 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/assay")
+set_target_properties(assay PROPERTIES EXPORT_NAME program)
+install(TARGETS assay assay_api EXPORT assay)
+install(EXPORT assay NAMESPACE assay:: FILE assay-targets.cmake DESTINATION "${package_folder}")
+install(DIRECTORY api/assay TYPE INCLUDE)
+install(FILES LICENSE README.md TYPE DOC)
+write_basic_package_version_file(assay-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/assay-config.cmake cmake/AssayTest.cmake "${PROJECT_BINARY_DIR}/assay-config-version.cmake"
+        DESTINATION "${package_folder}")
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The assay maintainers")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Tells whether converting a neural network changed its numbers, and where")
+set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+include(CPack)
