@@ -178,6 +178,12 @@ Result batch_recurrent(Site& site) {
   return outputs;
 }
 
+// Such a body would get a loop over the runs. Batching the iterations in their turn would swap the two loops, forever.
+bool may_only_be_mapped(const Graph& body, const std::vector<bool>& varies) {
+  const std::vector<Node*> nodes = body.nodes();
+  return nodes.size() == 1 && (nodes[0]->is(op::kLoop) || !can_batch(body, varies));
+}
+
 // The runs step together, if they all take the same number of steps.
 Result batch_loop(Site& site) {
   const Graph& body = *site.node.regions[0];
@@ -193,6 +199,7 @@ Result batch_loop(Site& site) {
   }
   if (site.varies[0] || site.varies[1] || dependents[body.outputs()[0]->id()] || !is_all_static(body))
     return std::nullopt;
+  if (layout.carried == 0 && may_only_be_mapped(body, varies)) return std::nullopt;
 
   LoopInputs inputs{site.inputs[0], site.inputs[1]};
   std::vector<bool> spread_outputs(body.outputs().size(), true);

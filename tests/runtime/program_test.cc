@@ -61,6 +61,15 @@ constexpr const char* kGraphs[] = {
       }
       return %ys
     })",
+    R"(graph(%x: f32[3,4,5]) {
+      %ys = Loop(3, true, %x; carried=0, sliced=1) (%i: i64[], %rows: f32[4,5]) {
+        %squares = Loop(4, true, %rows; carried=0, sliced=1) (%j: i64[], %row: f32[5]) {
+          return true, MatMul(%row, %row)
+        }
+        return true, %squares
+      }
+      return %ys
+    })",
     R"(graph(%x: f32[2]) {
       %a, %b = Loop(50, true, %x, [1.0, 2.0]; carried=2, sliced=0) (%i: i64[], %p: f32[2], %q: f32[2]) {
         return Less(ReduceSum(Abs(%p), [0]), 40.0), %q, Add(%p, %q)
