@@ -22,11 +22,10 @@ void visit_graphs(const Graph& graph, FunctionRef<void(const Graph&)> visit) {
   }
 }
 
-/// Such as 0, 0.5 and 6: the last five of f16's bits are zero.
-bool is_surely_exact(const Tensor& tensor) {
+bool has_few_digits(const Tensor& tensor, int binary_digits) {
   for (int64_t i = 0; i < tensor.size(); ++i) {
     int exponent = 0;
-    const double digits = std::ldexp(std::frexp(tensor.at<double>(i), &exponent), 6);
+    const double digits = std::ldexp(std::frexp(tensor.at<double>(i), &exponent), binary_digits);
     if (digits != std::floor(digits)) return false;
   }
   return true;
@@ -143,10 +142,12 @@ bool was_narrow(const Tensor& tensor) {
   if (tensor.is_list() || !is_float(tensor.dtype()) || tensor.size() < 8) return false;
   const Tensor start = tensor.reshaped({tensor.size()}).rows(0, std::min(tensor.size(), kSampled));
   const auto survives = [&](DType narrow) { return identical(start.cast(narrow).cast(start.dtype()), start); };
-  return !is_surely_exact(start) && (survives(DType::f16) || survives(DType::bf16));
+  return !has_few_digits(start, 6) && (survives(DType::f16) || survives(DType::bf16));
 }
 
 }  // namespace
+
+bool may_be_rounded(const Value& constant) { return constant.is_compressed && !has_few_digits(*constant.known(), 2); }
 
 void widen_compressed(Graph& graph) {
   for (Node* node : graph.nodes()) {
@@ -172,8 +173,7 @@ bool shows_narrow_floats(const Graph& graph) {
 
 int64_t count_compressed(const Graph& graph) {
   const Values constants = compressed_constants(graph);
-  return std::count_if(constants.begin(), constants.end(),
-                       [](Value* value) { return !is_surely_exact(*value->known()); });
+  return std::count_if(constants.begin(), constants.end(), [](Value* value) { return may_be_rounded(*value); });
 }
 
 int64_t restore_compressed(Graph& graph, const Graph& source) {

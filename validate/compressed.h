@@ -8,7 +8,9 @@ namespace assay {
 /// Replaces the casts that widen them by wide constants with the same mark. The other functions see only those.
 void widen_compressed(Graph& graph);
 
-/// How many there are, in regions too, leaving out those that f16 surely holds exactly.
+/// Whether a constant is one of them, and holds more than such numbers as 0, 0.5 and 6, which were surely exact.
+bool may_be_rounded(const Value& constant);
+/// How many of those there are, in regions too.
 int64_t count_compressed(const Graph& graph);
 
 /// Where a compressed constant is one of the source's, rounded and perhaps transposed, puts the source's in its place.

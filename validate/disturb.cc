@@ -8,15 +8,17 @@
 namespace assay {
 namespace {
 
+/// The last eight bits of an f32 or f64, and the last five of an f16 that was widened.
+constexpr uint32_t kLastBits = (1U << 8) - 1, kLastBitsOfHalf = (1U << 18) - 1;
+
 /// Most jitter is only relative, and then there is no scale to read and no range to keep.
 template <class T, class Bits, bool kIsRelative>
 [[gnu::always_inline]] inline void disturb_elements(const T* x, const T* scale, T* y, int64_t begin, int64_t end,
-                                                    const Disturbance& how) {
-  constexpr uint32_t kSparedBits[] = {0, (1U << 8) - 1, (1U << 18) - 1};
+                                                    const Disturbance& how, uint32_t last_bits_mask) {
   const T relative = how.relative, low = how.low, high = how.high;
   const T scaled = how.scale ? how.absolute : 0, unscaled = how.scale ? 0 : how.absolute;
   const uint32_t seed = how.seed * 0x9e3779b1U, stride = how.by_position ? 0x9e3779b1U : 0;
-  const uint32_t spared = kSparedBits[static_cast<int>(how.spare)], spares_none = spared == 0;
+  const uint32_t spared = how.spares_exact ? last_bits_mask : 0, spares_none = spared == 0;
   // No element depends on another, even where `y` is `x`.
 #pragma GCC ivdep
   for (int64_t i = begin; i < end; ++i) {
@@ -39,22 +41,22 @@ template <class T, class Bits, bool kIsRelative>
 }
 
 ASSAY_FOR_EACH_ISA void disturb_floats(const float* x, const float* scale, float* y, int64_t begin, int64_t end,
-                                       const Disturbance& how) {
+                                       const Disturbance& how, uint32_t last_bits_mask) {
   if (how.absolute == 0 && std::isinf(how.low) && std::isinf(how.high)) {
-    disturb_elements<float, uint32_t, true>(x, scale, y, begin, end, how);
+    disturb_elements<float, uint32_t, true>(x, scale, y, begin, end, how, last_bits_mask);
   } else {
-    disturb_elements<float, uint32_t, false>(x, scale, y, begin, end, how);
+    disturb_elements<float, uint32_t, false>(x, scale, y, begin, end, how, last_bits_mask);
   }
 }
 
-void disturb_into(const Tensor& x, Tensor& y, const Disturbance& how) {
+void disturb_into(const Tensor& x, Tensor& y, const Disturbance& how, uint32_t last_bits_mask = kLastBits) {
   const Tensor scale = how.scale ? how.scale.cast(x.dtype()) : x;
   parallel_for(x.size(), 0.3, [&](int64_t begin, int64_t end) {
     if (x.dtype() == DType::f32) {
-      disturb_floats(x.data<float>(), scale.data<float>(), y.mutable_data<float>(), begin, end, how);
+      disturb_floats(x.data<float>(), scale.data<float>(), y.mutable_data<float>(), begin, end, how, last_bits_mask);
     } else {
       disturb_elements<double, uint64_t, false>(x.data<double>(), scale.data<double>(), y.mutable_data<double>(), begin,
-                                                end, how);
+                                                end, how, last_bits_mask);
     }
   });
 }
@@ -72,10 +74,8 @@ Tensor disturbed(const Tensor& tensor, const Disturbance& how) {
     disturb_into(tensor, result, how);
     return result;
   }
-  Disturbance widened = how;
-  widened.spare = how.spare == Spare::none ? Spare::none : Spare::short_halves;
   Tensor result = tensor.cast(DType::f32);
-  disturb_into(result, result, widened);
+  disturb_into(result, result, how, kLastBitsOfHalf);
   return result.cast(tensor.dtype());
 }
 

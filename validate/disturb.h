@@ -7,13 +7,6 @@
 
 namespace assay {
 
-/// Which elements are taken to be exact, and left alone.
-enum class Spare : uint8_t {
-  none,
-  short_values,  ///< Those whose last bits are zero: rounding hardly ever gives such a value.
-  short_halves,  ///< The same for values that were widened from f16.
-};
-
 /// Each finite element x becomes x + r * (relative * |x| + absolute * |scale|), for a seeded r in [-1, 1].
 struct Disturbance {
   uint32_t seed = 0;
@@ -21,7 +14,8 @@ struct Disturbance {
   bool by_position = false;
   double relative = 0, absolute = 0;
   Tensor scale;  ///< Of the same shape; none for 1.
-  Spare spare = Spare::none;
+  /// Leaves alone the elements whose last bits are zero: rounding hardly ever gives such a value.
+  bool spares_exact = false;
   /// An element that would leave this range is reflected back into it.
   double low = -std::numeric_limits<double>::infinity(), high = std::numeric_limits<double>::infinity();
 };

@@ -8,6 +8,7 @@
 
 #include "core/ops/ops.h"
 #include "validate/compare.h"
+#include "validate/compressed.h"
 #include "validate/disturb.h"
 
 namespace assay {
@@ -188,15 +189,14 @@ double JitteredRun::amplitude(DType dtype) const {
 
 Tensor JitteredRun::constant(const Value& value) {
   const auto decides_shape = [](const Use& use) { return contains(use.node->op().needs_values, use.position); };
-  if (!jitter_.of_compressed || !value.is_compressed ||
+  if (!jitter_.of_compressed || !may_be_rounded(value) ||
       std::any_of(value.uses().begin(), value.uses().end(), decides_shape)) {
     return *value.known();
   }
   const FloatFormat half = FloatFormat::of(DType::f16);
   return disturbed(*value.known(), {.seed = jitter_.seed + 0x2545f491U * value.id(),
                                     .relative = half.epsilon * kRoundingAmplitude,
-                                    .absolute = half.tiny / 2,
-                                    .spare = Spare::short_halves});
+                                    .absolute = half.tiny / 2});
 }
 
 std::vector<Tensor> JitteredRun::run_node(const Node& node, std::span<const Tensor> inputs) {
@@ -235,7 +235,7 @@ std::vector<Tensor> JitteredRun::run_sum(const Node& node, std::vector<Tensor> i
   disturb_in_place(outputs[0], {.seed = next_seed(),
                                 .by_position = true,
                                 .relative = amplitude(dtype) + epsilon * spread / 16,
-                                .spare = is_exact ? Spare::short_values : Spare::none});
+                                .spares_exact = is_exact});
   return outputs;
 }
 
@@ -251,7 +251,7 @@ std::vector<Tensor> JitteredRun::run_function(const Node& node, std::vector<Tens
   const auto seed =
       static_cast<uint32_t>(XXH3_64bits_withSeed(node.op().name.data(), node.op().name.size(), jitter_.seed));
   if (function.disturbs_input) {
-    inputs[0] = disturbed(inputs[0], {.seed = ~seed, .relative = epsilon, .spare = Spare::short_values});
+    inputs[0] = disturbed(inputs[0], {.seed = ~seed, .relative = epsilon, .spares_exact = true});
   }
   std::vector<Tensor> outputs = evaluate_node(node, node.attrs, inputs);
   for (Tensor& output : outputs) {
@@ -262,7 +262,7 @@ std::vector<Tensor> JitteredRun::run_function(const Node& node, std::vector<Tens
                     .high = function.high};
     how.absolute = function.scale == ErrorScale::none ? 0 : function.ulps * epsilon / 2;
     // A saturated tanh is exactly 1 here, and need not be elsewhere.
-    if (function.scale == ErrorScale::none && !node.is(op::kTanh)) how.spare = Spare::short_values;
+    if (function.scale == ErrorScale::none && !node.is(op::kTanh)) how.spares_exact = true;
     if (function.scale == ErrorScale::input) how.scale = inputs[0];
     if (function.scale == ErrorScale::gain && inputs.size() > 1) {
       how.scale = compute(op::kBroadcast, {inputs[1], Tensor::i64s(output.dims())});

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <set>
 
+#include "validate/reports/wording.h"
+
 namespace assay {
 
 /// One tensor of one sample of a batch.
@@ -198,9 +200,9 @@ void Judge::conclude(ModelResult& result) const {
     tied_samples = std::max(tied_samples, tallies_[i].tied_samples);
   }
   if (tied_samples > 0) {
-    result.notes.push_back(fmt::format(
-        "in {} sample(s) a decision is a tie within rounding noise, so what follows from it is judged more loosely",
-        tied_samples));
+    result.notes.push_back(
+        fmt::format("in {} a decision is a tie within rounding noise, so what follows from it is judged more loosely",
+                    counted(tied_samples, "sample")));
   }
 }
 

@@ -96,7 +96,11 @@ class FloatRuling {
       ruling.passes = true;
       ruling.is_vacuous = zeros_would_pass(noise);
     }
-    if (!measurement_.has_ties() && !ruling.is_vacuous) ruling.noise = std::move(noise);
+    if (measurement_.has_ties() || ruling.is_vacuous) return ruling;
+    // Other samples must not get more room than this one had.
+    const double share = std::min(1.0, limits_.rms / (1.25 * kTransferLimits.rms));
+    for (double& element : noise) element *= share;
+    ruling.noise = std::move(noise);
     return ruling;
   }
 

@@ -25,13 +25,30 @@ uint64_t digest_of(std::string_view bytes, uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
+/// Views share their elements with an earlier step.
+size_t own_bytes(const Step& step, const Tensor& tensor) {
+  return step.node() && step.node()->op().has(Trait::view) ? 0 : tensor.byte_size();
+}
+
+/// A run that ends early when its callback returns false.
 class CallbackRun : public SteppedRun {
  public:
-  using Visit = FunctionRef<void(const Step&, int, const Tensor&)>;
+  using Visit = FunctionRef<bool(const Step&, int, const Tensor&)>;
   CallbackRun(const RunSetup& setup, const Jitter& jitter, Visit visit) : SteppedRun(setup, jitter), visit_(visit) {}
 
+  void run_until_done() {
+    try {
+      run_all();
+    } catch (const Done&) {
+      return;
+    }
+  }
+
  private:
-  void visit(int step, Tensor& tensor) override { visit_(steps[step], step, tensor); }
+  struct Done {};
+  void visit(int step, Tensor& tensor) override {
+    if (!visit_(steps[step], step, tensor)) throw Done{};
+  }
   Visit visit_;
 };
 
@@ -186,9 +203,12 @@ Recording::Recording(const RunSetup& setup, const Jitter& jitter) : setup_(setup
   const auto record = [&](const Step& step, int index, const Tensor& tensor) {
     steps_by_value_[step.value].push_back(index);
     entries_.push_back({Summary::of(tensor)});
-    if (step.size < 0 || held > kHeldBytes) return;
-    entries_.back().tensor = tensor;
-    held += tensor.byte_size();
+    if (step.size >= 0 && held <= kHeldBytes) {
+      entries_.back().tensor = tensor;
+      held += own_bytes(step, tensor);
+      last_held_ = index;
+    }
+    return true;
   };
   CallbackRun run(setup, {}, record);
   run.makes_recipes = true;
@@ -220,11 +240,14 @@ void Recording::hold_around(int step) {
   for (Entry& entry : entries_) entry.tensor = {};
   size_t held = 0;
   const auto hold = [&](const Step& made, int index, const Tensor& tensor) {
-    if (index < first || index >= std::ssize(entries_) || made.size < 0 || (index > step && held > kHeldBytes)) return;
-    entries_[index].tensor = tensor;
-    held += tensor.byte_size();
+    if (index >= first && made.size >= 0) {
+      entries_[index].tensor = tensor;
+      held += own_bytes(made, tensor);
+      last_held_ = index;
+    }
+    return index + 1 < std::ssize(entries_) && (index < step || held <= kHeldBytes);
   };
-  CallbackRun(setup_, {}, hold).run_all();
+  CallbackRun(setup_, {}, hold).run_until_done();
   measure_noise();
 }
 
@@ -234,14 +257,15 @@ void Recording::measure_noise() {
     distances[run].resize(entries_.size());
     const auto measure = [&](const Step& step, int, const Tensor& tensor) {
       const std::optional<int> plain = find(step);
-      if (!plain || !entries_[*plain].tensor || steps[*plain].size != step.size) return;
+      if (!plain || !entries_[*plain].tensor || steps[*plain].size != step.size) return true;
       const Distance distance = Distance::between(tensor, entries_[*plain].tensor);
       if (std::isfinite(distance.rms)) distances[run][*plain] = distance;
+      return *plain < last_held_;
     };
     Jitter jitter = jitter_;
     jitter.seed = run + 1;
     try {
-      CallbackRun(setup_, jitter, measure).run_all();
+      CallbackRun(setup_, jitter, measure).run_until_done();
     } catch (const Error&) {
       // A tie led this run to something that the model rejects. What it measured until then stands.
     }

@@ -127,6 +127,7 @@ class Recording {
   RunSetup setup_;
   Jitter jitter_;
   std::vector<Entry> entries_;
+  int last_held_ = 0;
   std::unordered_map<const Value*, std::vector<int>> steps_by_value_;
 };
 

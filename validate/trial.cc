@@ -10,6 +10,7 @@
 #include "validate/compressed.h"
 #include "validate/judge.h"
 #include "validate/locate.h"
+#include "validate/reports/wording.h"
 
 namespace assay {
 namespace {
@@ -252,13 +253,14 @@ void account_for_rounding(Trial& trial, const Options& options, ModelResult& res
   }
   widen_compressed(*trial.model.graph);
   if (const int64_t restored = trial.source ? restore_compressed(*trial.model.graph, *trial.source) : 0) {
-    result.notes.push_back(fmt::format(
-        "{} constants that the file stores in f16 were replaced by the source's wherever they are those, rounded",
-        restored));
+    result.notes.push_back(
+        fmt::format("f16 values were replaced by the source's wherever they are those, rounded, in {}",
+                    counted(restored, "constant")));
   }
   if (const int64_t left = count_compressed(*trial.model.graph)) {
-    result.notes.push_back(fmt::format("the rounding of {} constants that the file stores in f16 counts as noise{}",
-                                       left, trial.source ? "" : "; a source model would sharpen the test"));
+    result.notes.push_back(fmt::format("the rounding of {} that the file stores in f16 counts as noise{}",
+                                       counted(left, "constant"),
+                                       trial.source ? "" : "; a source model would sharpen the test"));
   }
 }
 

@@ -183,6 +183,14 @@ TEST(Verdict, NarrowerRoundingFailsWithAHintUnlessDeclared) {
                           Verdict::fail));
 }
 
+TEST(Verdict, CompressedWeightsCountAsNoiseEvenWhereTheyRoundToFewDigits) {
+  Model model = model_of("graph(%x: f32[2]) { %y = Mul(%x, Cast([0.375, 0.3]:f16; to=f32)) return %y }");
+  const TensorFile reference = tensors_in_memory({record_of(floats({1, 1}), floats({0.3751F, 0.3F}))});
+  EXPECT_TRUE(has_verdict(check(model, reference, {}, {}), Verdict::fail));
+  for (Value* value : model.graph->values()) value->is_compressed = value->dtype() == DType::f16;
+  EXPECT_TRUE(has_verdict(check(model, reference, {}, {}), Verdict::pass, "counts as noise"));
+}
+
 TEST(Verdict, AModelDoesNotWidenItsOwnTolerance) {
   const Tensor x = random_tensor({64}, 1);
   constexpr std::string_view kText = "graph(%x: f32[64]) { %y = Sub(Add(%x, 10000.0), 10000.0) return %y }";
