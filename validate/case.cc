@@ -59,7 +59,7 @@ struct Contents {
         settings = entry.path;
       }
     }
-    if (has_test_data && references.empty()) references.push_back(folder.empty() ? "." : folder);
+    if (has_test_data) references.push_back(folder.empty() ? "." : folder);
   }
 
   std::vector<FolderEntry> entries;
@@ -75,28 +75,26 @@ fs::path only_one(const Paths& paths, std::string_view kind) {
   fail("{} holds more than one {}: {}", paths[0].parent_path().string(), kind, fmt::to_string(fmt::join(names, ", ")));
 }
 
-/// The first of the usual names that is there, else the only file.
-fs::path choose(const Paths& paths, std::initializer_list<std::string_view> usual_names, std::string_view kind) {
-  for (const std::string_view name : usual_names) {
-    const auto found =
-        std::find_if(paths.begin(), paths.end(), [&](const fs::path& path) { return plain_name(path) == name; });
-    if (found != paths.end()) return *found;
-  }
-  return only_one(paths, kind);
-}
-
+/// The first of the usual names that is there, else the only model.
 fs::path model_in(const fs::path& folder, const Contents& contents) {
-  fs::path model =
-      choose(contents.models, {"model.onnx", "model.pb", "model.pbtxt", "model.xml", "saved_model.pb"}, "model");
-  if (model.empty()) fail("{} holds no model (.onnx, .pb, .pbtxt, .xml or .ir)", folder.string());
-  return model;
+  if (contents.models.empty()) fail("{} holds no model (.onnx, .pb, .pbtxt, .xml or .ir)", folder.string());
+  for (const std::string_view name : {"model.onnx", "model.pb", "model.pbtxt", "model.xml", "saved_model.pb"}) {
+    for (const fs::path& model : contents.models) {
+      if (plain_name(model) == name) return model;
+    }
+  }
+  return only_one(contents.models, "model");
 }
 
-Case case_of(const fs::path& model, const Contents& contents) {
-  return {model, choose(contents.references, {"reference.h5", "reference.npz"}, "reference"),
-          model.stem() == "source" || contents.sources.empty() ? fs::path()
-                                                               : find_model(only_one(contents.sources, "source")),
-          contents.settings};
+/// Of two references, one would go unread, so the choice is the user's.
+Case case_of(const fs::path& model, const Contents& contents, const fs::path& reference = {}, fs::path source = {}) {
+  if (reference.empty() && contents.references.size() > 1) {
+    fail("{} has more than one of reference.h5, reference.npz and test_data_set_N: keep one, or name it",
+         model.string());
+  }
+  if (source.empty() && model.stem() != "source") source = only_one(contents.sources, "source");
+  return {model, reference.empty() ? only_one(contents.references, "reference") : reference,
+          source.empty() ? source : find_model(source), contents.settings};
 }
 
 void add_sizes(const std::vector<FolderEntry>& entries, Case& files) {
@@ -141,12 +139,12 @@ struct Visit {
 
 fs::path find_model(const fs::path& path) { return is_folder(path) ? model_in(path, Contents(path)) : path; }
 
-Case find_case(const fs::path& path) {
+Case find_case(const fs::path& path, const fs::path& reference, const fs::path& source) {
   std::error_code error;
   if (!fs::exists(fs::status(path, error))) fail("cannot read {}: {}", path.string(), error.message());
   const bool is_case_folder = is_folder(path);
   const Contents contents(is_case_folder ? path : path.parent_path());
-  return case_of(is_case_folder ? model_in(path, contents) : path, contents);
+  return case_of(is_case_folder ? model_in(path, contents) : path, contents, reference, source);
 }
 
 std::vector<FoundCase> find_cases(const fs::path& root) {

@@ -16,9 +16,10 @@ struct Case {
   int64_t model_bytes = 0, reference_bytes = 0;
 };
 
-/// The case of a model file, with the reference and source that lie beside it, or the case that a folder holds.
+/// The case of a model file, or the one that a folder holds. An empty reference or source is looked for beside it.
 /// Fails if a folder holds no model, or if the choice of a file is ambiguous.
-Case find_case(const std::filesystem::path& path);
+Case find_case(const std::filesystem::path& path, const std::filesystem::path& reference = {},
+               const std::filesystem::path& source = {});
 
 /// A file as it is; for a folder, the model that it holds.
 std::filesystem::path find_model(const std::filesystem::path& path);

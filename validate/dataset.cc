@@ -6,6 +6,7 @@
 
 #include "core/cut.h"
 #include "validate/matching.h"
+#include "validate/reports/wording.h"
 #include "validate/stacking.h"
 
 namespace assay {
@@ -204,6 +205,10 @@ Dataset::Dataset(const StoredData& data, const Model& model, Use use) {
            state->add_columns(data.catalog_, model);
            state->find_samples();
          });
+  if (use == Use::everything && !data.file_.unread.empty()) {
+    state->matching.notes.push_back("in the reference, but neither inputs nor results, so not read: " +
+                                    quoted_list(data.file_.unread));
+  }
   state->split.samples = limited(state->split.samples, data.options_);
   state_ = state;
 }

@@ -1,23 +1,16 @@
 #include "validate/matching.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <unordered_map>
 
 #include "core/cut.h"
+#include "validate/reports/wording.h"
 
 namespace assay {
 namespace {
 
-std::string without_port(const std::string& name) { return name.ends_with(":0") ? name.substr(0, name.size() - 2) : name; }
-
-std::string quoted_list(const std::vector<std::string>& names) {
-  constexpr size_t kShown = 12;
-  if (names.empty()) return "none";
-  const size_t shown = std::min(names.size(), kShown);
-  return fmt::format("'{}'{}", fmt::join(names.begin(), names.begin() + shown, "', '"),
-                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
+std::string without_port(const std::string& name) {
+  return name.ends_with(":0") ? name.substr(0, name.size() - 2) : name;
 }
 
 std::vector<std::string> names_of(const std::vector<Port>& ports) {
@@ -87,7 +80,7 @@ class Matcher {
     const StoredTensor* stored;
     std::string name;  // After --map.
     Role role;
-    bool is_value;                                  // Whether any value of the model has that name.
+    bool is_value;                                 // Whether any value of the model has that name.
     std::optional<int> named_input, named_output;  // The ports that have it.
     std::optional<int> input, output;              // What it is matched to.
 
@@ -171,7 +164,8 @@ class Matcher {
   }
 
   void note_pair(const Entry& entry, Role role, const Port& port) {
-    notes_.push_back(fmt::format("the stored '{}' is paired with the model's only {}, '{}'", entry.stored->name, role, port.name));
+    notes_.push_back(
+        fmt::format("the stored '{}' is paired with the model's only {}, '{}'", entry.stored->name, role, port.name));
   }
 
   bool may_be_passed_over(const Entry& entry) const {
@@ -205,7 +199,8 @@ class Matcher {
       }
     }
     for (const int input : required_) {
-      if (!is_fed[input]) fail_listing(fmt::format("no tensor is stored for the input '{}'", model_.inputs[input].name));
+      if (!is_fed[input])
+        fail_listing(fmt::format("no tensor is stored for the input '{}'", model_.inputs[input].name));
     }
     for (size_t i = 0; i < is_compared.size(); ++i) {
       if (wants_results_ && !is_compared[i]) matching.not_compared.push_back(model_.outputs[i].name);

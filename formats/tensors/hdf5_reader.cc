@@ -140,6 +140,25 @@ StoredTensor describe(Handle dataset, Role role, const std::string& path, std::s
   return stored;
 }
 
+/// Other groups are the user's own, but one that is nearly a role's would leave its tensors unjudged.
+std::optional<Role> role_of_group(const std::string& name) {
+  std::string plural = name.ends_with('s') ? name : name + 's';
+  if (!plural.empty()) plural[0] = static_cast<char>(std::tolower(static_cast<uint8_t>(plural[0])));
+  for (const Role role : {Role::input, Role::output, Role::intermediate}) {
+    const char* group = kRoleGroups[static_cast<int>(role)];
+    if (name == group) return role;
+    if (plural == group || plural == to_string(role) + 's')
+      fail("the group '{}' must be named '{}' to be read", name, group);
+  }
+  return std::nullopt;
+}
+
+void add_unread(hid_t root, const std::string& path, TensorFile& file) {
+  for (const std::string& name : member_names(open_group(root, path + "/"))) {
+    if (!role_of_group(name) && path + "/" + name != "/samples") file.unread.push_back(path + "/" + name);
+  }
+}
+
 class Reader {
  public:
   explicit Reader(const std::filesystem::path& path)
@@ -170,12 +189,12 @@ class Reader {
 
   /// The inputs, outputs and intermediates below a sample's group, or with an empty path below the root.
   std::vector<StoredTensor> tensors_by_role(const std::string& path) const {
-    const Handle group = open_group(file_, path + "/");
     std::vector<StoredTensor> tensors;
-    for (const Role role : {Role::input, Role::output, Role::intermediate}) {
-      const char* name = kRoleGroups[static_cast<int>(role)];
-      if (!has_link(group, name)) continue;
-      for (StoredTensor& tensor : tensors_below(path + "/" + name, role)) tensors.push_back(std::move(tensor));
+    for (const std::string& name : member_names(open_group(file_, path + "/"))) {
+      const auto role = within([&] { return fmt::format("at {}/ in {}", path, path_.string()); },
+                               [&] { return role_of_group(name); });
+      if (!role) continue;
+      for (StoredTensor& tensor : tensors_below(path + "/" + name, *role)) tensors.push_back(std::move(tensor));
     }
     return tensors;
   }
@@ -224,10 +243,17 @@ TensorFile open_layout(const std::shared_ptr<const Reader>& reader) {
                                       [&](const char* name) { return has_group(root, name); });
   if (has_group(root, "samples")) {
     if (is_stacked) fail("it has both /samples and stacked tensors (/inputs, /outputs or /tensors): keep one layout");
-    return records_below(root, "/samples", "HDF5, per sample",
-                         [reader](const std::string& path) { return reader->tensors_by_role(path); });
+    TensorFile file = records_below(root, "/samples", "HDF5, per sample",
+                                    [reader](const std::string& path) { return reader->tensors_by_role(path); });
+    add_unread(root, "", file);
+    if (!file.ids.empty()) add_unread(root, "/samples/" + file.ids[0], file);
+    return file;
   }
-  if (is_stacked) return single_record(reader->tensors_by_role(""), Layout::stacked, "HDF5, stacked");
+  if (is_stacked) {
+    TensorFile file = single_record(reader->tensors_by_role(""), Layout::stacked, "HDF5, stacked");
+    add_unread(root, "", file);
+    return file;
+  }
   if (has_group(root, "value")) return open_one_layout(reader);
   if (has_group(root, "model_weights") || hdf5::text_attribute(root, "keras_version")) {
     fail("it is a Keras model, not a tensor file; to check that model, export it as a SavedModel");

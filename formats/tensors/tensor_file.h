@@ -59,6 +59,7 @@ struct TensorFile {
   Layout layout = Layout::per_sample;
   std::vector<std::string> ids;              ///< One per record, in order.
   std::vector<std::filesystem::path> files;  ///< Every file that it reads.
+  std::vector<std::string> unread;           ///< What it holds beside its layout, at its root and in its first record.
   /// The tensors of a record. May be called from any thread.
   std::function<std::vector<StoredTensor>(int64_t index)> record;
 };

@@ -275,6 +275,8 @@ BAD_REFERENCES = [
     ("external or virtual", editing(virtual)),
     ("bytes of it were written", editing(lambda file: file.create_dataset("outputs/y", (2**38,), "f4", chunks=True))),
     ("text, not numbers", editing(lambda file: file.update({"outputs/y": "text"}))),
+    ("must be named 'outputs'", editing(lambda file: file.update({"tensors/y": Y, "output/z": Y}))),
+    ("must be named 'tensors'", lambda path: save_h5(path, {"samples/0/inputs/x": X[0], "samples/1/Tensor/y": Y[0]})),
     ("4 samples", editing(lambda file: file.update({"outputs/y": Y[:3]}))),
     ("both /samples and", editing(lambda file: file.update({"samples/0/outputs/y": Y[0]}))),
     (
@@ -304,6 +306,15 @@ def test_a_bad_reference_gives_one_error_with_its_cause(assay, tmp_path, model, 
     write(tmp_path / "stored")
     message = assay("check", model, "stored", code=2).stderr
     assert cause in message and "stored" in message and message.count("error: ") == 1
+
+
+def test_what_is_stored_but_not_read_is_named(assay, tmp_path, model):
+    sample = {"samples/0/inputs/x": X[0], "samples/0/outputs/y": Y[0]}
+    save_h5(tmp_path / "reference.h5", sample | {"samples/0/label": 1, "expected/y": Y})
+    assert "not read: '/expected', '/samples/0/label'" in assay("check", model).stdout
+    np.savez(tmp_path / "reference.npz", x=X, y=Y)
+    assert "more than one" in assay("check", model, code=2).stderr
+    assay("check", model, "reference.npz")
 
 
 def test_a_reference_with_no_results_is_no_pass(assay, tmp_path, model):

@@ -50,8 +50,6 @@ std::string node_phrase(const std::string& op, const std::string& name, const st
   return fmt::format("{} '{}'{}", op, name, attributes.empty() ? "" : " (" + attributes + ")");
 }
 
-std::string quoted(const std::vector<std::string>& names) { return fmt::format("'{}'", fmt::join(names, "', '")); }
-
 std::string problem_of(const CaseResult& result) {
   if (result.verdict == Verdict::error) return result.error.substr(0, result.error.find('\n'));
   const auto fails = [](const TensorResult& tensor) { return tensor.verdict == Verdict::fail; };
@@ -73,7 +71,7 @@ void add_culprit(std::vector<Detail>& details, const Culprit& culprit, bool is_h
     details.push_back({"source", node_phrase(culprit.source_op, culprit.source_node, culprit.source_attributes)});
   }
   if (!culprit.finding.empty()) details.push_back({"", culprit.finding});
-  if (culprit.suspects.size() > 1) details.push_back({"", "the fault lies among " + quoted(culprit.suspects)});
+  if (culprit.suspects.size() > 1) details.push_back({"", "the fault lies among " + quoted_list(culprit.suspects)});
 }
 
 }  // namespace
@@ -105,6 +103,14 @@ std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
 }
 
+std::string quoted_list(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 12;
+  if (names.empty()) return "none";
+  const size_t shown = std::min(names.size(), kShown);
+  return fmt::format("'{}'{}", fmt::join(names.begin(), names.begin() + shown, "', '"),
+                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
+}
+
 std::string status_of(const CaseResult& result) {
   if (result.is_excused()) return "xfail";
   return result.verdict == Verdict::pass ? "pass" : result.verdict == Verdict::fail ? "FAIL" : "ERROR";
@@ -115,7 +121,7 @@ std::string headline(const CaseResult& result) {
   if (result.passes_unexpectedly()) return "now passes, but assay.toml expects it not to: " + result.expected_because;
   if (result.is_updated) return "reference updated";
   if (result.verdict != Verdict::pass) return problem_of(result);
-  return result.not_compared.empty() ? "" : "not compared: " + quoted(result.not_compared);
+  return result.not_compared.empty() ? "" : "not compared: " + quoted_list(result.not_compared);
 }
 
 std::string tally(const Report& report) {
@@ -158,9 +164,7 @@ std::vector<Detail> details_of(const TensorResult& tensor) {
   if (tensor.top1_agreement) errors += fmt::format(", same top-1 in {:.4g}%", *tensor.top1_agreement * 100);
   details.push_back({"error", errors});
   if (tensor.passing_tolerance && std::isfinite(*tensor.passing_tolerance)) {
-    // Rounded up, so that the figure as printed does pass.
-    details.push_back(
-        {"", fmt::format("would pass with --rtol {0} --atol {0}", figure(*tensor.passing_tolerance * 1.006))});
+    details.push_back({"", fmt::format("would pass with --rtol {0} --atol {0}", figure(*tensor.passing_tolerance))});
   }
   return details;
 }
@@ -172,7 +176,7 @@ std::vector<Detail> details_of(const CaseResult& result) {
     details.push_back({"rule", fmt::format("assay's own rule '{}' broke it at {}: try --skip-pass {}", rule->rule,
                                            node_phrase(rule->op, rule->node), rule->pass)});
   }
-  if (!result.not_compared.empty()) details.push_back({"note", "not compared: " + quoted(result.not_compared)});
+  if (!result.not_compared.empty()) details.push_back({"note", "not compared: " + quoted_list(result.not_compared)});
   if (result.is_excused() || result.passes_unexpectedly()) details.push_back({"note", headline(result)});
   for (const std::string& note : result.notes) details.push_back({"note", note});
   return details;

@@ -25,6 +25,8 @@ std::string duration(double seconds);
 std::string byte_size(int64_t bytes);
 /// "1 sample", "1,024 samples".
 std::string counted(int64_t count, std::string_view noun);
+/// "'a', 'b' and 20 more", or "none".
+std::string quoted_list(const std::vector<std::string>& names);
 
 /// "pass", "FAIL", "ERROR", or "xfail" for what assay.toml foresees.
 std::string status_of(const CaseResult& result);

@@ -170,9 +170,7 @@ Report check_one(const GivenFiles& files, const ZooOptions& options) {
   if (!options.filters.empty()) fail("--filter chooses among the cases of a folder, but this is one model");
   PlannedCase plan{.name = files.model.string(), .inputs = files.inputs, .sample_shard = shard_of(options)};
   try {
-    plan.files = find_case(files.model);
-    if (!files.source.empty()) plan.files.source = find_model(files.source);
-    if (!files.reference.empty()) plan.files.reference = files.reference;
+    plan.files = find_case(files.model, files.reference, files.source);
     if (const auto config = config_in(plan.files.model.parent_path(), options.config))
       config->apply_common(plan.settings);
     require_reference(plan.files);
