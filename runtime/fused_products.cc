@@ -77,7 +77,8 @@ std::vector<ConvShape> stage_shapes(const Application& node) {
 double conv_flops(const Signature& signature) {
   double flops = 0;
   for (const ConvShape& shape : stage_shapes(signature)) {
-    flops += 2.0 * element_count(shape.output_dims()) * (shape.taps() * shape.channels / shape.groups);
+    const int64_t depth = shape.channels / shape.groups * shape.taps();
+    flops += 2.0 * element_count(shape.output_dims()) * depth;
   }
   return flops;
 }

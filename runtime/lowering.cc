@@ -64,6 +64,7 @@ Outcome merge_views(const Node& node, Patch& patch) {
 /// The lengths under which an operand broadcasts to `to` as it does to `from`. Both hold the same number of elements.
 std::optional<Dims> regrouped(Dims operand, const Dims& from, const Dims& to) {
   operand.insert(operand.begin(), from.size() - operand.size(), 1);
+  if (operand == from) return to;
   const int64_t shared = std::mismatch(from.rbegin(), from.rend(), to.rbegin(), to.rend()).first - from.rbegin();
   const Dims leading(operand.begin(), operand.end() - shared);
   Dims dims(operand.end() - shared, operand.end());

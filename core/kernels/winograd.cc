@@ -43,6 +43,7 @@ int64_t WinogradConv::best_tile(const ConvShape& shape) {
   if (shape.groups != 1 || shape.planar_input || shape.channels < kLineFloats) return 0;
   if (shape.window.size() != 2 || !fits(shape.window[0]) || !fits(shape.window[1])) return 0;
   const double pairs = static_cast<double>(shape.channels) * shape.filters;
+  // It must beat the direct method clearly to be worth its larger filters.
   double least = 0.8 * 9 * pairs * std::max<double>(shape.output_pixels(), kStreamCost);
   int64_t best = 0;
   for (const int64_t tile : {2, 4}) {
@@ -170,8 +171,9 @@ void WinogradConv::run_tiles(const float* x, const Filters& filters, float* y, c
       const int64_t first = i / shares * block_tiles;
       const Block block{first, std::min(block_tiles, tiles - first), inputs.as<float>(), stride};
       if (i == begin || i % shares == 0) transform_inputs(block, x, is_unsuited);
-      for (int64_t panel = i % shares; panel < panels; panel += shares)
+      for (int64_t panel = i % shares; panel < panels; panel += shares) {
         run_panel(block, panel * width, filters, y, epilogue);
+      }
     }
   });
 }
@@ -188,8 +190,9 @@ void WinogradConv::run_directly(int64_t sample, const float* x, const Filters& f
 void WinogradConv::run(const float* x, const Filters& filters, float* y, const Epilogue<float>& epilogue) const {
   const Scratch flags(shape_.batch * sizeof(std::atomic<bool>));
   auto* is_unsuited = flags.as<std::atomic<bool>>();
-  for (int64_t sample = 0; sample < shape_.batch; ++sample)
+  for (int64_t sample = 0; sample < shape_.batch; ++sample) {
     std::construct_at(is_unsuited + sample, !filters.transformed_);
+  }
 
   if (filters.transformed_) run_tiles(x, filters, y, epilogue, is_unsuited);
   for (int64_t sample = 0; sample < shape_.batch; ++sample) {

@@ -110,6 +110,11 @@ TEST(Lowering, FusesAcrossTheViewsOfMergedSamples) {
                    "MatMul Reshape Add");
 }
 
+TEST(Lowering, ViewsOfOneElementSinkOnce) {
+  expect_same_bits("graph(%x: f32[1,1,1], %y: f32[1,1]) { return Mul(Squeeze(Abs(%x), [0]), %y) }",
+                   "Abs Reshape Mul Reshape");
+}
+
 TEST(Lowering, ScalesChannelsInsideAPointwiseConv) {
   expect_same_bits(R"(graph(%x: f32[3,7,7,20], %s: f32[3,1,1,20]) {
     return Conv(Mul(%s, %x), random(1):f32[9,20,1,1]; channels_last=1)
