@@ -76,7 +76,10 @@ int check_command(const Arguments& arguments, Outputs& outputs) {
   if (baseline)
     report.changes = changes_since(*baseline, report, is_folder && !options.shard && options.filters.empty());
   if (!is_folder || (report.models.size() == 1 && report.not_run.empty() && !report.shard)) {
-    show_single(report, outputs); return outputs.conclude(report); } return conclude_with_table(report, outputs);
+    show_single(report, outputs);
+    return outputs.conclude(report);
+  }
+  return conclude_with_table(report, outputs);
 }
 
 int diff_command(const Arguments& arguments, Outputs& outputs) {

@@ -16,7 +16,7 @@ void await(sigset_t signals) {
   do {
     sigwait(&signals, &signal);
     has_come = true;
-} while (is_deferred);  // Not only once: `timeout` signals both the program and its group.
+  } while (is_deferred);  // Not only once: `timeout` signals both the program and its group.
   discard_staged_outputs();
   std::signal(signal, SIG_DFL);
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);

@@ -55,7 +55,7 @@ void Outputs::show(const std::string& text) const {
 void Outputs::write(const fs::path& path, FunctionRef<std::string()> make) const {
   if (path.empty()) return;
   const std::string text = make();
-  
+
   if (is_stdout(path)) return print(text);
   if (is_special(path)) return write_file(path, text);
   StagedOutput output(path, inputs_);

@@ -12,7 +12,9 @@ Dims with_rows(Dims dims, int64_t rows) {
   return dims;
 }
 
-bool has_extra_axis(const StackedArray& array) { return array.in_model.has_rank(static_cast<int>(array.dims.size()) - 1); }
+bool has_extra_axis(const StackedArray& array) {
+  return array.in_model.has_rank(static_cast<int>(array.dims.size()) - 1);
+}
 
 /// The fixed batch size that keeps the model from taking the array whole.
 std::optional<int64_t> fixed_batch(const StackedArray& array) {
@@ -25,7 +27,9 @@ std::optional<int64_t> fixed_batch(const StackedArray& array) {
 /// The inputs decide. A model that has none, or that states no rank for them, leaves it to the results and the layout.
 Split count_samples(std::span<const StackedArray> arrays, Layout layout) {
   const bool has_inputs = std::any_of(arrays.begin(), arrays.end(), [](const auto& array) { return array.is_input; });
-  const auto decides = [&](const StackedArray& array) { return array.is_input == has_inputs && array.in_model.has_rank(); };
+  const auto decides = [&](const StackedArray& array) {
+    return array.is_input == has_inputs && array.in_model.has_rank();
+  };
   for (const StackedArray& array : arrays) {
     if (decides(array) && has_extra_axis(array)) return {Stacking::extra_axis, array.dims[0]};
   }
@@ -34,7 +38,8 @@ Split count_samples(std::span<const StackedArray> arrays, Layout layout) {
     if (!batch) continue;
     if (!array.in_model.accepts(with_rows(array.dims, *batch))) require_fit(array.name, array.in_model, array.dims);
     if (array.dims[0] % *batch != 0) {
-      fail("the input '{}' has {} rows, which is no multiple of the model's batch size {}", array.name, array.dims[0], *batch);
+      fail("the input '{}' has {} rows, which is no multiple of the model's batch size {}", array.name, array.dims[0],
+           *batch);
     }
     return {Stacking::batches, array.dims[0] / *batch};
   }
@@ -74,7 +79,9 @@ std::string order_hint(const Shape& input, const Dims& dims) {
 }  // namespace
 
 bool has_sample_axis(std::span<const StackedArray> arrays, Layout layout) {
-  const auto has_common_rows = [&](const StackedArray& array) { return !array.dims.empty() && array.dims[0] == arrays[0].dims[0]; };
+  const auto has_common_rows = [&](const StackedArray& array) {
+    return !array.dims.empty() && array.dims[0] == arrays[0].dims[0];
+  };
   return layout == Layout::stacked && !arrays.empty() && std::all_of(arrays.begin(), arrays.end(), has_common_rows);
 }
 
@@ -91,7 +98,8 @@ Split split_into_samples(std::span<const StackedArray> arrays, Layout layout) {
 
 void require_fit(const std::string& name, const Shape& input, const Dims& dims) {
   if (input.accepts(dims)) return;
-  fail("the input '{}' takes the shape {}, but the stored tensor has {}{}", name, input, to_string(dims), order_hint(input, dims));
+  fail("the input '{}' takes the shape {}, but the stored tensor has {}{}", name, input, to_string(dims),
+       order_hint(input, dims));
 }
 
 }  // namespace assay

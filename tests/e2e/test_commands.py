@@ -33,7 +33,9 @@ def test_check_reports_what_the_contract_names(assay):
     report = assay.json("check", "bad/model.onnx", "--source", "good", code=1)
     (model,) = report["models"]
     assert (report["version"], report["verdict"], model["verdict"], model["error"]) == (1, "fail", "fail", None)
-    assert [(t["name"], t["verdict"], t["max_abs_error"]) for t in model["tensors"]] == [("y", "fail", abs(values(4, 1, 3)).max())]
+    assert [(t["name"], t["verdict"], t["max_abs_error"]) for t in model["tensors"]] == [
+        ("y", "fail", abs(values(4, 1, 3)).max())
+    ]
     assert [model["culprit"][key] for key in ("node", "op", "source_node", "iteration")] == ["n0", "Mul", "n0", None]
 
 
@@ -64,9 +66,9 @@ def test_four_kinds_of_bad_input_each_give_one_error(assay, tmp_path):
 @pytest.mark.parametrize(
     "args",
     [
-        "--rtol nan", "--rtol inf", "--atol -1", "--atol 1,5", "--samples 0", "--threads -1", "--seed x", "--precision f8",
+        "--rtol nan", "--rtol inf", "--atol -1", "--atol 1,5", "--samples 0", "--threads -1", "--seed x",
         "--shape x", "--shape x=1,two", "--map y", "--passes nonsense", "--skip-pass nonsense", "--shard 0/2",
-        "--memory 5", "--timeout 0", "--nonsense", "--output nonsense", "--filter nonsense",
+        "--memory 5", "--timeout 0", "--nonsense", "--output nonsense", "--filter nonsense", "--precision f8",
     ],
 )  # fmt: skip
 def test_a_bad_option_is_an_error(assay, args):
@@ -173,7 +175,10 @@ def test_bench_and_trace(assay, tmp_path):
 
 def test_inspect(assay, tmp_path):
     model = assay.json("inspect", "good/model.onnx")
-    assert [(t["role"], t["name"], t["type"]) for t in model["tensors"]] == [("input", "x", "f32[1,3]"), ("output", "y", "f32[1,3]")]
+    assert [(t["role"], t["name"], t["type"]) for t in model["tensors"]] == [
+        ("input", "x", "f32[1,3]"),
+        ("output", "y", "f32[1,3]"),
+    ]
     assert ([op["op"] for op in model["ops"]], model["weights"]) == (["Add", "Mul"], 2)
     x = values(4, 1, 3)
     assert f"f32[4,1,3]  {x.min():g} to {x.max():g}" in assay("inspect", "good/reference.h5").stdout
@@ -198,7 +203,10 @@ def test_help_has_examples_and_the_docs_have_its_options(assay, command):
 
 
 def test_completion(assay):
-    script = assay("completion", "bash").stdout + 'COMP_WORDS=(assay check --ju) COMP_CWORD=2; _assay; echo "${COMPREPLY[@]}"'
+    script = (
+        assay("completion", "bash").stdout
+        + 'COMP_WORDS=(assay check --ju) COMP_CWORD=2; _assay; echo "${COMPREPLY[@]}"'
+    )
     assert subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout == "--junit\n"
 
 

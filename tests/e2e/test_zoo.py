@@ -79,9 +79,11 @@ def test_three_bad_cases_among_2000_are_the_only_errors(assay, tmp_path):
 def test_running_out_of_memory_costs_one_case(assay, zoo):
     save_model(
         zoo / "greedy/model.onnx",
-        "g (float[1] x, int64[1] n) => (float[1] y) { wide = Expand(x, n)  sums = CumSum(wide, zero)  y = ReduceMax(sums) }".replace(
-            "{ wide", "<int64 zero = {0}> { wide"
-        ),
+        """g (float[1] x, int64[1] n) => (float[1] y) <int64 zero = {0}> {
+             wide = Expand(x, n)
+             sums = CumSum(wide, zero)
+             y = ReduceMax(sums)
+           }""",
     )
     np.savez(zoo / "greedy/reference.npz", x=np.float32([0]), n=np.int64([1 << 28]), y=np.float32([0]))
     report = assay.json("check", zoo, "--memory", "256M", "--threads", 2, code=2)

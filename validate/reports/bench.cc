@@ -65,11 +65,13 @@ std::string to_text(const Benchmark& result, size_t rows) {
                                          fine_duration(1 / result.samples_per_second), result.merged_batch)});
   summary.add({"plan", fmt::format("estimated work {}, critical path {}", fine_duration(result.work_seconds),
                                    fine_duration(result.critical_path_seconds))});
-  summary.add({"", fmt::format("one sample can gain at most {:.1f}x on 16 cores, {:.1f}x on 64 (a bound, not a measurement)",
-                               result.speedup_bound(16), result.speedup_bound(64))});
+  summary.add(
+      {"", fmt::format("one sample can gain at most {:.1f}x on 16 cores, {:.1f}x on 64 (a bound, not a measurement)",
+                       result.speedup_bound(16), result.speedup_bound(64))});
   return fmt::format("{}\nInference: {} on {}\n{}\nBy op, per sample on one thread\n{}\nSlowest nodes\n{}",
-                     passes_as_text(result.passes), counted(result.samples, "sample"), counted(result.threads, "thread"),
-                     summary.to_text(), profile_as_text(result.ops, rows, false), profile_as_text(result.nodes, rows, true));
+                     passes_as_text(result.passes), counted(result.samples, "sample"),
+                     counted(result.threads, "thread"), summary.to_text(), profile_as_text(result.ops, rows, false),
+                     profile_as_text(result.nodes, rows, true));
 }
 
 std::string to_json(const Benchmark& result) {

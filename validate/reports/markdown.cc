@@ -16,7 +16,9 @@ std::string escaped(std::string_view text) {
   for (const char letter : printable(text)) {
     // After a letter, an underscore cannot open emphasis.
     const bool is_harmless = letter == '_' && !result.empty() && std::isalnum(static_cast<uint8_t>(result.back())) != 0;
-    result += is_harmless || kMarkup.find(letter) == std::string_view::npos ? std::string(1, letter) : fmt::format("&#{};", static_cast<int>(letter));
+    result += is_harmless || kMarkup.find(letter) == std::string_view::npos
+                  ? std::string(1, letter)
+                  : fmt::format("&#{};", static_cast<int>(letter));
     if (letter == '@') result += "&#8288;";
   }
   return result;
