@@ -72,7 +72,7 @@ def holds_tensors(item: object) -> bool:
 def diff(
     source: ModelLike | Data, converted: ModelLike | Data, data: Data | None = None, **options: Unpack[Options]
 ) -> Report:
-    """Runs two models on `data`, or on generated inputs, and names the first node at fault. Or compares two sets of tensors."""
+    """Runs two models on `data` or on generated inputs, and names the node at fault; or compares tensors."""
     native, name = _core.Options.of(**options), name_of(converted)
     if holds_tensors(source) and holds_tensors(converted):
         if data is not None:
