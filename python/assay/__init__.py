@@ -1,5 +1,8 @@
 """Did converting or optimizing this neural network change its numbers, and if so, where?"""
 
+# First, so that in a conda environment its newer C++ library is the one loaded, which PyTorch there needs.
+import numpy  # noqa: F401
+
 from assay._core import Error, producer, set_threads
 from assay.arguments import Model, Options, Sample, load
 from assay.commands import assert_equivalent, check, convert, diff
