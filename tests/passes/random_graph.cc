@@ -163,7 +163,9 @@ class Generator {
   Value* reduce(Value* x) {
     const int64_t axis = axis_of(x);
     if (dice_.one_in(3)) return b_.add(op::kSoftmax, {x}, {{"axis", axis}});
-    const OpDef& op = x->shape()[axis].is_known() ? *dice_.among({&op::kReduceMean, &op::kReduceMax}) : op::kReduceSum;
+    // Runtimes disagree on the mean and the maximum of nothing.
+    const bool has_terms = (x->shape()[axis] - 1).is_non_negative();
+    const OpDef& op = has_terms ? *dice_.among({&op::kReduceMean, &op::kReduceMax}) : op::kReduceSum;
     return b_.add(op::kTanh, {b_.add(op, {x, b_.i64s({axis})}, {{"keep_dims", dice_.one_in(2)}})});
   }
 
