@@ -213,11 +213,13 @@ class Locator {
     return !repeated.empty() && Summary::of(shared).rms > 0.99 * Summary::of(error).rms;
   }
 
-  /// Unmatched steps from which something that matches was computed.
+  /// Unmatched steps from which floats that match were computed.
   StepSet vouched_steps() const {
     std::vector<int> matched;
     for (int step = 0; step < std::ssize(run_.steps); ++step) {
-      if (is_matched(step) && !run_.matches[step]->is_forced) matched.push_back(step);
+      const std::optional<Match>& match = run_.matches[step];
+      // Positions and masks stay the same under many a fault.
+      if (match && !match->is_forced && source_.summary(match->source).has_floats) matched.push_back(step);
     }
     return ancestors(std::move(matched));
   }

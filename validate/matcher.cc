@@ -65,6 +65,9 @@ class Matcher::Run : public SteppedRun {
     };
     std::optional<decltype(rank(*best))> best_rank;
     for (const int candidate : matcher_.candidates_for(tensor, result.matched_sources)) {
+      // A loop that takes its slices in the wrong order computes the right values, but in the wrong iterations.
+      const std::optional<int64_t>& iteration = source_.steps[candidate].iteration;
+      if (step.iteration && iteration && step.iteration != iteration) continue;
       // Plumbing always holds the right elements. It matches only if it also puts them in the source's places.
       const bool moves_only = step.is_plumbing() && step.node() && step.node()->regions.empty();
       if (moves_only && source_.entry(candidate).tensor.dims() != tensor.dims()) continue;

@@ -92,7 +92,9 @@ Value* import_selu(Call& call) {
 Value* import_celu(Call& call) {
   const Expr x = call.input(0);
   const double alpha = call.real("alpha", 1);
-  return x.where(x > 0, (x / alpha).apply(op::kExpm1) * alpha);
+  // Runtimes subtract 1 from an exponential, and the rounding noise of an Elu allows for that.
+  const Expr scaled = x / alpha;
+  return x.where(x > 0, (alpha > 0 ? scaled.apply(op::kElu, {}, {{"alpha", 1.0}}) : scaled.apply(op::kExpm1)) * alpha);
 }
 
 Value* import_thresholded_relu(Call& call) { return call.input(0).where(call.input(0) > call.real("alpha", 1), 0); }

@@ -106,7 +106,8 @@ Value* placeholder_for(Builder& b, const Type& type) {
 
 class LoopImport {
  public:
-  explicit LoopImport(LayerReader& in) : in_(in), body_(in.layer.xml.child("body")), map_(in.layer.xml.child("port_map"), body_) {
+  explicit LoopImport(LayerReader& in)
+      : in_(in), body_(in.layer.xml.child("body")), map_(in.layer.xml.child("port_map"), body_) {
     std::map<int, int> result_for_parameter;
     for (const pugi::xml_node edge : in.layer.xml.child("back_edges").children("edge")) {
       result_for_parameter.emplace(body_.find(integer_attribute(edge, "to-layer"), "parameter"),
@@ -154,9 +155,10 @@ class LoopImport {
     Values results = add_loop();
     if (!uncarried_.empty()) {
       // The last value of a Result with no back edge is carried too, now that its type is known.
-      in_.b.graph().erase(*results[0]->producer());
+      Node& draft = *results[0]->producer();
       for (const auto& [result, type] : std::exchange(uncarried_, {})) carry(-1, result, placeholder_for(in_.b, type));
       results = add_loop();
+      in_.b.graph().erase(draft);  // Any earlier, and the constants that only it used would go with it.
     }
     Values outputs;
     size_t scan = 0;
@@ -166,7 +168,8 @@ class LoopImport {
         continue;
       }
       const auto [axis, is_squeezed] = scans_[scan];
-      outputs.push_back(join_pieces(in_.expr(results[carried_.size() + scan++]), axis, is_squeezed, entry.slicing->stride < 0));
+      outputs.push_back(
+          join_pieces(in_.expr(results[carried_.size() + scan++]), axis, is_squeezed, entry.slicing->stride < 0));
     }
     return outputs;
   }

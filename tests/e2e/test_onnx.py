@@ -147,6 +147,13 @@ def test_reads_as_onnxruntime_does(assay, tmp_path, opset, inputs, body):
     expect_agreement(assay, tmp_path, "model.onnx", tmp_path / "model.onnx")
 
 
+def test_celu_near_zero_raises_no_false_alarm(assay, tmp_path):
+    onnx.save(small_model(18, "f[64] x", "y = Celu(x)"), tmp_path / "model.onnx")
+    inputs = {"x": -np.geomspace(1e-5, 1, 64, dtype=np.float32)}
+    np.savez(tmp_path / "reference.npz", **inputs, **run_in_onnxruntime(tmp_path / "model.onnx", inputs))
+    assay("check", "model.onnx", "reference.npz")
+
+
 # Core ops, and forms of them, that ONNX has only by a detour.
 WRITE_CASES = [
     ("%x: f32[9]", "Div(Expm1(Mul(%x, 1e-6)), 1e-6), Div(Log1p(Mul(%x, 1e-6)), 1e-6), Erfc(%x), Swish(%x)"),

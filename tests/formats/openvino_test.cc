@@ -125,6 +125,20 @@ TEST_F(OpenVino, LoopWithoutLimitGivesTheLastValueOfAnUncarriedResult) {
   EXPECT_TRUE(is_identical(last_square(3), parse_tensor("[4]:i32")));
 }
 
+TEST_F(OpenVino, LoopWithAnUncarriedResultKeepsItsConstantTripCount) {
+  const std::string loop =
+      "<port_map><input external_port_id='-1' internal_layer_id='0' purpose='current_iteration'/>"
+      "<output external_port_id='2' internal_layer_id='2'/></port_map>" +
+      Xml().parameter("i32", "").layer("Multiply", {0, 0}).result(1).in("body");
+  const std::string xml = Xml()
+                              .layer("Const", {}, "element_type='i64' shape='' offset='0' size='8'")
+                              .layer("Const", {}, "element_type='boolean' shape='' offset='8' size='1'")
+                              .layer("Loop", {0, 1}, "", loop)
+                              .result(2)
+                              .net();
+  EXPECT_TRUE(is_identical(run(read(xml, std::string("\4\0\0\0\0\0\0\0\1", 9)), {}), parse_tensor("9:i32")));
+}
+
 TEST_F(OpenVino, IfTakesBothNumberingsOfItsOutputs) {
   const auto branch = [](const std::string& side, std::string_view type, int port) {
     return fmt::format(

@@ -119,6 +119,20 @@ TEST(Diff, NamesTheIterationOfALoop) {
   EXPECT_EQ(result.culprits[0].iteration, 4);
 }
 
+TEST(Diff, BlamesTheOrderOfSlicesAndNotTheBody) {
+  std::string backwards = kLoop;
+  backwards.replace(backwards.find("%x; carried"), 2, "%turned");
+  backwards.insert(backwards.find("%last"), "%turned = Slice(%x, [-1], [-7], [0], [-1])\n");
+  EXPECT_THAT(culprits_of(diff_texts(kLoop, backwards)), ElementsAre("turned"));
+}
+
+TEST(Diff, MatchingPositionsDoNotClearTheScores) {
+  const auto ranked = [](std::string_view op) {
+    return fmt::format("graph(%x: f32[4,9]) {{\n %score = {}(%x)\n %best, %at = TopK(%score, 3)\n return %best }}", op);
+  };
+  EXPECT_THAT(culprits_of(diff_texts(ranked("Sigmoid"), ranked("Atan"))), ElementsAre("score"));
+}
+
 TEST(Diff, FindsAFaultInArithmeticOnShapes) {
   constexpr const char* kText = "graph(%x: f32[?,3]) { %y = Mul(ShapeOf(%x), 2) return %y }";
   EXPECT_EQ(culprits_of(diff_texts(kText, replaced(kText, "2)", "3)"))), Names{"y"});
