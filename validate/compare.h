@@ -41,8 +41,8 @@ void for_each_block(const Tensor& a, const Tensor& b, FunctionRef<void(const dou
 template <class T>
 T error_between(T got, T want) {
   const T error = std::abs(got - want);
-  const bool same = (got == want) | ((got != got) & (want != want));
-  return same ? 0 : error == error ? error : std::numeric_limits<T>::infinity();
+  const bool same = (got == want) | (std::isnan(got) & std::isnan(want));
+  return same ? 0 : std::isnan(error) ? std::numeric_limits<T>::infinity() : error;
 }
 /// That, for each element of two tensors of one kind and size. Integers are subtracted exactly.
 std::vector<double> errors_between(const Tensor& got, const Tensor& want);

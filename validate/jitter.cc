@@ -126,7 +126,8 @@ double term_count(const Node& node, std::span<const Tensor> inputs) {
   if (node.is(op::kAveragePool)) return element_count(node.attrs.integers("kernel"));
   if (inputs.size() < 2 || inputs[1].size() == 0) return 1;
   if (node.is(op::kConv) || node.is(op::kConvTranspose)) {
-    return inputs[1].rank() < 2 ? 1.0 : inputs[1].size() / inputs[1].dim(node.is(op::kConv) ? 0 : 1);
+    return inputs[1].rank() < 2 ? 1.0
+                                : static_cast<double>(inputs[1].size()) / inputs[1].dim(node.is(op::kConv) ? 0 : 1);
   }
   double count = 1;
   if (!is_integer(inputs[1].dtype())) return count;
@@ -251,7 +252,9 @@ std::vector<Tensor> JitteredRun::run_function(const Node& node, std::vector<Tens
   const auto seed =
       static_cast<uint32_t>(XXH3_64bits_withSeed(node.op().name.data(), node.op().name.size(), jitter_.seed));
   if (function.disturbs_input) {
-    inputs[0] = disturbed(inputs[0], {.seed = ~seed, .relative = epsilon, .spares_exact = true});
+    // The logarithm of 1 is exact everywhere; a norm rounds whatever it is given.
+    const bool spares_exact = node.op().has(Trait::elementwise) && !node.is(op::kBatchNorm);
+    inputs[0] = disturbed(inputs[0], {.seed = ~seed, .relative = epsilon, .spares_exact = spares_exact});
   }
   std::vector<Tensor> outputs = evaluate_node(node, node.attrs, inputs);
   for (Tensor& output : outputs) {

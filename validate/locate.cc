@@ -240,7 +240,14 @@ class Locator {
     if (!blamed) return;
     if (*blamed != witness.step && has_wrong_offset(witness)) blamed = witness.step;
     const Step& step = run_.steps[*blamed];
-    const std::optional<int> counterpart = most_suspect(source_segment, source_.steps, segment, run_.steps);
+    StepSet alike = source_segment;
+    std::erase_if(alike, [&](int other) {
+      return !source_.steps[other].node() || !source_.steps[other].node()->is(step.node()->op());
+    });
+    // Among several nodes on each side, a shared op may be a coincidence.
+    const bool has_namesake = !alike.empty() && (segment.size() == 1 || alike.size() == 1);
+    const std::optional<int> counterpart =
+        most_suspect(has_namesake ? alike : source_segment, source_.steps, segment, run_.steps);
     Culprit culprit = culprit_at(*step.node(), counterpart ? source_.steps[*counterpart].node() : nullptr,
                                  finding_of(witness.match, *blamed == witness.step));
     const auto is_same = [&](const Culprit& known) { return known.node == culprit.node; };

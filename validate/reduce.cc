@@ -89,7 +89,7 @@ struct SmallCase {
   std::vector<Tensor> inputs;
 };
 
-std::string name_for(const Value& value, std::string fallback) {
+std::string name_for(const Value& value, const std::string& fallback) {
   return value.names.empty() ? fallback : value.names.front();
 }
 
