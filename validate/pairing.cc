@@ -125,14 +125,16 @@ ReadOptions source_read_options(const Model& converted, const std::vector<Target
 std::vector<Target> shared_outputs(const Model& source, const Model& converted, const NameMap& renamed) {
   const std::vector<std::optional<int>> pairs = pair_ports(source.outputs, converted.outputs, renamed);
   std::vector<Target> targets;
-  std::vector<bool> is_taken(converted.outputs.size());
+  Values counterparts(converted.outputs.size());
   for (size_t i = 0; i < pairs.size(); ++i) {
     if (!pairs[i]) fail_unpaired("output", source.outputs[i].name, source.outputs, converted.outputs);
     // Converters return the flow of a TensorArray as if it were a result, in a form of their own.
     const bool is_flow = source.format.starts_with("TensorFlow") && source.graph->outputs()[i]->type().is_list;
-    if (!is_taken[*pairs[i]] && !is_flow)
-      targets.push_back({source.outputs[i].name, converted.outputs[*pairs[i]].name, pairs[i]});
-    is_taken[*pairs[i]] = true;
+    Value *&counterpart = counterparts[*pairs[i]], *output = source.graph->outputs()[i];
+    if (is_flow || counterpart == output) continue;
+    if (counterpart) fail_unpaired("output", source.outputs[i].name, source.outputs, converted.outputs);
+    counterpart = output;
+    targets.push_back({source.outputs[i].name, converted.outputs[*pairs[i]].name, pairs[i]});
   }
   return targets;
 }

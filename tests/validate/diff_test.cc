@@ -145,6 +145,12 @@ TEST(Diff, PortsMustPair) {
   EXPECT_TRUE(has_verdict(diff_texts(kText, kRenamed, {.renamed = {{"b", "q"}}}), Verdict::pass));
 }
 
+TEST(Diff, OneOutputCannotStandForTwo) {
+  constexpr const char* kBoth = "graph(%x: f32[2]) { %a = Relu(%x) %b = Abs(%x) return %a, %b }";
+  constexpr const char* kOne = "graph(%x: f32[2]) { %a = Relu(%x) return %a }";
+  EXPECT_TRUE(has_verdict(diff_texts(kBoth, kOne, {.renamed = {{"b", "a"}}}), Verdict::error, "no counterpart"));
+}
+
 TEST(Diff, AChangedDefaultShows) {
   constexpr const char* kText = "graph(%x: f32[2], %k: f32[] = 2.0) { %y = Mul(%x, %k) return %y }";
   EXPECT_TRUE(has_verdict(diff_texts(kText, replaced(kText, "2.0", "2.5")), Verdict::fail));
