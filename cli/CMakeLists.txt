@@ -1,5 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
+set(allocator mimalloc)
+if(ASSAY_SANITIZE)
+  # ASan must see every allocation.
+  list(FILTER sources EXCLUDE REGEX "allocator.cc$")
+  unset(allocator)
+endif()
 add_executable(assay ${sources})
-target_link_libraries(assay PRIVATE mimalloc assay_validate CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(assay PRIVATE ${allocator} assay_validate CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_options(assay PRIVATE -O1)
 set_target_properties(assay PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

@@ -17,6 +17,18 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these inside the standard library's own inlined code.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow
                       -Wno-stringop-overread -Wno-psabi)
+else()
+  # Hints for GCC's vectorizer are no concern of Clang's.
+  add_compile_options(-Wno-unknown-pragmas -Wno-pass-failed)
+endif()
+
+if(ASSAY_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -DNDEBUG -D_GLIBCXX_ASSERTIONS")
+  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function
+                      "-fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt")
+  # Linking as C leaves out ASan's own `new`, which aborts where the real program's throws.
+  add_link_options(-fsanitize=address,undefined --driver-mode=gcc)
+  link_libraries(stdc++ m)
 endif()
 
 find_program(CCACHE ccache)

@@ -5,8 +5,35 @@
 #include "core/control_flow.h"
 #include "core/limits.h"
 #include "core/ops/ops.h"
+#include "core/scoped_value.h"
 
 namespace assay {
+namespace {
+
+// A loop's body is built again whenever a carried shape widens. The loops inside it then go on from the shapes that
+// they had reached: starting afresh would double the work with each level of nesting.
+struct LoopMemory {
+  void enter(const Values& initial) {
+    std::vector<Type> types;
+    for (const Value* value : initial) types.push_back(value->type());
+    if (types.size() == carried.size()) {
+      for (size_t i = 0; i < types.size(); ++i) types[i].shape = generalize(types[i].shape, carried[i].shape);
+    }
+    carried = std::move(types);
+  }
+
+  LoopMemory& next_inner() {
+    if (visited == inner.size()) inner.push_back(std::make_unique<LoopMemory>());
+    return *inner[visited++];
+  }
+
+  std::vector<Type> carried;
+  std::vector<std::unique_ptr<LoopMemory>> inner;  // In the order in which the body builds them.
+  size_t visited = 0;
+};
+thread_local LoopMemory* enclosing_loop = nullptr;
+
+}  // namespace
 
 Builder::Builder(Graph& region, Builder& parent)
     : origins(parent.origins), graph_(region), parent_(&parent), depth_(parent.depth_ + 1) {
@@ -93,10 +120,14 @@ Values Builder::loop(const LoopInputs& inputs, FunctionRef<LoopResults(Builder&,
                      inputs.condition ? as_scalar(inputs.condition) : scalar(true)};
   operands.insert(operands.end(), inputs.carried.begin(), inputs.carried.end());
   operands.insert(operands.end(), inputs.sliced.begin(), inputs.sliced.end());
-  std::vector<Type> carried_types;
-  for (const Value* initial : inputs.carried) carried_types.push_back(initial->type());
+  LoopMemory outermost;
+  LoopMemory& memory = enclosing_loop ? enclosing_loop->next_inner() : outermost;
+  const ScopedValue inside(enclosing_loop, &memory);
+  memory.enter(inputs.carried);
+  std::vector<Type>& carried_types = memory.carried;
 
   while (true) {
+    memory.visited = 0;
     Regions regions;
     Graph& region = *regions.emplace_back(std::make_unique<Graph>());
     Builder inner(region, *this);

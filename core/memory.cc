@@ -6,6 +6,10 @@
 #include "core/parallel.h"
 #include "core/tensor.h"
 
+#ifdef ASSAY_SANITIZE
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace assay {
 namespace {
 
@@ -17,6 +21,14 @@ constexpr uintptr_t round_up(uintptr_t value, size_t step) { return (value + ste
 
 std::byte* align(void* address, size_t alignment) {
   return reinterpret_cast<std::byte*>(round_up(reinterpret_cast<uintptr_t>(address), alignment));
+}
+
+// Tells ASan how much of a block is in use, so that spare room hides no overrun.
+void mark_used([[maybe_unused]] std::byte* start, [[maybe_unused]] size_t used, [[maybe_unused]] std::byte* end) {
+#ifdef ASSAY_SANITIZE
+  ASAN_UNPOISON_MEMORY_REGION(start, used);
+  ASAN_POISON_MEMORY_REGION(start + used, end - start - used);
+#endif
 }
 
 // One block per depth of nesting, each as large as the largest request at that depth.
@@ -40,6 +52,7 @@ std::shared_ptr<std::byte> allocate_bytes(size_t size) {
     fail("out of memory: cannot allocate {} bytes", size);
   }
   std::byte* start = align(block.get(), kCacheLine);
+  mark_used(start, size, block.get() + size + kCacheLine - 1);
   // One call maps the pages far faster than a fault for each. Huge pages would be faster still on bare metal, but a
   // virtual machine gives idle ones back to its host, and then pays ten times as much for them.
   if (size >= kLargeBlock) madvise(align(start, kPage), size - kPage, MADV_POPULATE_WRITE);
@@ -55,6 +68,7 @@ Scratch::Scratch(size_t bytes) {
     block = {allocate_bytes(size), size};
   }
   data_ = block.memory.get();
+  mark_used(block.memory.get(), bytes, block.memory.get() + block.size);
   ++stack.depth;
 }
 

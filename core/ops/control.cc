@@ -3,6 +3,7 @@
 
 #include "core/control_flow.h"
 #include "core/ops/ops.h"
+#include "core/scoped_value.h"
 #include "core/signature.h"
 
 namespace assay {
@@ -30,6 +31,25 @@ void infer_region(Graph& region, const std::vector<Fact>& facts) {
     changed = true;
   }
   if (changed) region.reinfer_all(/*tolerant=*/true);
+}
+
+// True while a body is inferred again because its carried shapes have widened. The loops inside it then go on from the
+// shapes that they had reached: starting afresh would double the work with each level of nesting.
+thread_local bool is_widening = false;
+
+// Widens the carried inputs among `facts` until they cover what the body makes of them.
+void settle_carried(Graph& body, const LoopLayout& layout, std::vector<Fact>& facts) {
+  const ScopedValue restored(is_widening, is_widening);
+  for (int i = 0; is_widening && i < layout.carried; ++i) {
+    widen_carried(facts[layout.carried_input(i)].type, body.inputs()[layout.carried_input(i)]->type());
+  }
+  for (bool widened = true; widened; is_widening = true) {
+    infer_region(body, facts);
+    widened = false;
+    for (int i = 0; i < layout.carried; ++i) {
+      widened |= widen_carried(facts[layout.carried_input(i)].type, body.outputs()[layout.carried_output(i)]->type());
+    }
+  }
 }
 
 // The number of iterations, as far as it is known.
@@ -62,13 +82,7 @@ void infer_loop(Inference& node) {
   for (int i = 2; i < node.input_count(); ++i) facts.push_back(node.input(i));
   for (int i = 0; i < layout.carried; ++i) facts[layout.carried_input(i)] = Type(facts[layout.carried_input(i)].type);
   for (int i = 0; i < layout.sliced; ++i) facts[layout.slice_input(i)] = slice_type(facts[layout.slice_input(i)].type);
-  for (bool widened = true; widened;) {
-    infer_region(body, facts);
-    widened = false;
-    for (int i = 0; i < layout.carried; ++i) {
-      widened |= widen_carried(facts[layout.carried_input(i)].type, body.outputs()[layout.carried_output(i)]->type());
-    }
-  }
+  settle_carried(body, layout, facts);
   const Type& condition = body.outputs()[0]->type();
   if (condition.dtype != DType::boolean || condition.is_list || !condition.shape.accepts({})) {
     fail("the body's condition must be a boolean scalar, not {}", condition);

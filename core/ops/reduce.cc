@@ -132,7 +132,7 @@ Kernel prepare_passes(const Signature& signature) {
   const std::vector<AxisView> passes = plan_passes(dims, reduced_axes(signature.ints(1), dims.size()));
   const int64_t divisor = kAverages ? element_count(dims) / element_count(signature.output_dims()) : 1;
   const auto kernel = [&]<class T>() -> Kernel {
-    return [passes, divisor](Inputs in, Outputs out) {
+    return [=](Inputs in, Outputs out) {
       run_passes<kReduction>(passes, in[0]->data<T>(), out[0]->mutable_data<T>(), divisor);
     };
   };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/scoped_value.h"
 #include "formats/openvino/element_types.h"
 
 namespace assay::openvino {
@@ -12,7 +13,8 @@ namespace {
 const Exporters& all_exporters() {
   static const Exporters table = [] {
     Exporters all;
-    for (const auto family : {math_exporters, array_exporters, network_exporters, control_flow_exporters}) all.merge(family());
+    for (const auto family : {math_exporters, array_exporters, network_exporters, control_flow_exporters})
+      all.merge(family());
     return all;
   }();
   return table;
@@ -57,8 +59,9 @@ int64_t Weights::add(const Tensor& tensor) {
   const int64_t alignment = bytes.size() <= kSmall ? sizeof(int64_t) : sizeof(kPadding);
   const int64_t next = (size_ + alignment - 1) / alignment * alignment;
   // Small constants are shared if they are equal, and large ones if they are the same, which takes no reading.
-  const int64_t offset = bytes.size() <= kSmall ? small_offsets_.emplace(bytes, next).first->second
-                                                : large_offsets_.emplace(std::pair(bytes.data(), bytes.size()), next).first->second;
+  const int64_t offset = bytes.size() <= kSmall
+                             ? small_offsets_.emplace(bytes, next).first->second
+                             : large_offsets_.emplace(std::pair(bytes.data(), bytes.size()), next).first->second;
   if (offset != next) return offset;
   kept_.push_back(tensor);
   pieces_.insert(pieces_.end(), {std::string_view(kPadding, next - size_), bytes});
@@ -67,7 +70,10 @@ int64_t Weights::add(const Tensor& tensor) {
 }
 
 Attributes constant_data(const Tensor& tensor, Weights& weights) {
-  return {{"element_type", tensor.dtype()}, {"shape", tensor.dims()}, {"offset", weights.add(tensor)}, {"size", tensor.byte_size()}};
+  return {{"element_type", tensor.dtype()},
+          {"shape", tensor.dims()},
+          {"offset", weights.add(tensor)},
+          {"size", tensor.byte_size()}};
 }
 
 void append_data(pugi::xml_node xml, const Attributes& data) {
@@ -87,28 +93,26 @@ NetWriter::NetWriter(Graph& graph, pugi::xml_node xml, Weights& weights)
     : b(graph), weights(weights), layers_(xml.append_child("layers")), edges_(xml.append_child("edges")) {}
 
 int NetWriter::add_parameter(Value* input, std::string_view name) {
-  next_name_ = name;
+  const ScopedValue named(next_name_, name);
   const Attributes data = {{"shape", shape_text(input->shape())}, {"element_type", input->dtype()}};
   alias(input, add_layer({"Parameter", 1, data}, {}, input->type()));
   return layer_count_ - 1;
 }
 
 int NetWriter::add_result(Value* value, std::string_view name) {
-  next_name_ = {};
   output_of(value);
-  next_name_ = name;
+  const ScopedValue named(next_name_, name);
   add_layer({"Result"}, {value}, std::vector<Type>());
-  
+
   return layer_count_ - 1;
 }
 
 void NetWriter::write_nodes(std::span<Node* const> nodes) {
   for (Node* node : nodes) {
     b.origins = node->origins;
-    next_name_ = node->name();
+    const ScopedValue named(next_name_, node->name());
     within([&] { return place_of(*node); }, [&] { write_node(*node); });
   }
-  next_name_ = {};
 }
 
 void NetWriter::write_node(Node& node) {
@@ -121,9 +125,8 @@ void NetWriter::write_node(Node& node) {
 
 void NetWriter::write_constant(Value* constant) {
   const Tensor& tensor = *constant->known();
-  const std::string_view user = std::exchange(next_name_, constant->names.empty() ? std::string_view() : constant->names[0]);
+  const ScopedValue named(next_name_, constant->names.empty() ? std::string_view() : constant->names[0]);
   alias(constant, add_layer({"Const", 1, constant_data(tensor, weights)}, {}, tensor.type()));
-  next_name_ = user;
 }
 
 // Only constants and the few nodes of one lowering are written on demand, so this does not recurse far.

@@ -148,7 +148,7 @@ std::optional<wire::Field> find_field(std::string_view message, int number) {
 
 std::string_view bytes_field(std::string_view message, int number) {
   const std::optional<wire::Field> field = find_field(message, number);
-  return field ? field->bytes() : std::string_view();
+  return field ? field->bytes() : "";
 }
 
 int64_t integer_field(std::string_view message, int number) {
