@@ -107,7 +107,8 @@ class OpenLengths {
 
  private:
   int64_t choose(const Shape& shape, int axis) const {
-    constexpr int64_t kSmall[] = {3, 2, 5, 1, 4, 7, 6, 11};
+    // The first sample is the one that is measured and searched, so its first axis is the shortest.
+    constexpr int64_t kSmall[] = {1, 3, 2, 5, 4, 7, 6, 3};
     if (draw_.lengths == Lengths::varied) return kSmall[(draw_.number + 3 * chosen_.size()) % std::size(kSmall)];
     if (draw_.lengths == Lengths::equal) return kSmall[draw_.number % std::size(kSmall)];
     if (draw_.lengths == Lengths::ones || axis == 0) return 1;
