@@ -16,6 +16,7 @@ namespace {
 constexpr size_t kCacheLine = 64;
 constexpr size_t kPage = 4 << 10;
 constexpr size_t kLargeBlock = 64 << 10;
+constexpr size_t kMappedAhead = 64 << 20;  // More may never be used, as when a loop fails early.
 
 constexpr uintptr_t round_up(uintptr_t value, size_t step) { return (value + step - 1) / step * step; }
 
@@ -55,7 +56,7 @@ std::shared_ptr<std::byte> allocate_bytes(size_t size) {
   mark_used(start, size, block.get() + size + kCacheLine - 1);
   // One call maps the pages far faster than a fault for each. Huge pages would be faster still on bare metal, but a
   // virtual machine gives idle ones back to its host, and then pays ten times as much for them.
-  if (size >= kLargeBlock) madvise(align(start, kPage), size - kPage, MADV_POPULATE_WRITE);
+  if (size >= kLargeBlock) madvise(align(start, kPage), std::min(size, kMappedAhead) - kPage, MADV_POPULATE_WRITE);
   return {std::move(block), start};
 }
 

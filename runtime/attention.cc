@@ -156,8 +156,8 @@ constinit const OpDef kAttention{
     .flops =
         [](const Signature& signature) {
           const Strided k = operand(signature, 1), v = operand(signature, 2);
-          const auto queries = static_cast<double>(element_count(signature.output_dims()) / v.columns());
-          return 2 * queries * static_cast<double>(k.columns() * (k.rows() + v.columns()));
+          const int64_t queries = element_count(signature.output_dims()) / v.columns();
+          return 2 * static_cast<double>(queries) * static_cast<double>(k.columns() * (k.rows() + v.columns()));
         },
 };
 

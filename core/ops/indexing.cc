@@ -71,7 +71,8 @@ bool has_ranks(const Inference& node) { return node.shape(0).has_rank() && node.
 int batch_dims_of(const Application& node, int most) {
   const int64_t given = node.attrs.integer("batch_dims", 0);
   const int64_t count = given < 0 ? given + node.shape(1).rank() : given;
-  if (count < 0 || count > most) fail("batch_dims={} does not fit {} and {}", given, node.describe(0), node.describe(1));
+  if (count < 0 || count > most)
+    fail("batch_dims={} does not fit {} and {}", given, node.describe(0), node.describe(1));
   return count;
 }
 
@@ -94,9 +95,9 @@ void infer_gather(Inference& node) {
   if (!has_ranks(node)) return add_gathered(node, Shape());
   const std::vector<Dim>&data = node.shape(0).dims(), &indices = node.shape(1).dims();
   const int axis = axis_of(node), batch_dims = batch_dims_of(node, std::min<int>(axis, indices.size()));
-  add_gathered(node, joined({batch_shape(node, batch_dims), axes_between(data, batch_dims, axis),
-                             axes_between(indices, batch_dims, indices.size()),
-                             axes_between(data, axis + 1, data.size())}));
+  add_gathered(node,
+               joined({batch_shape(node, batch_dims), axes_between(data, batch_dims, axis),
+                       axes_between(indices, batch_dims, indices.size()), axes_between(data, axis + 1, data.size())}));
 }
 
 Kernel prepare_gather(const Signature& signature) {

@@ -120,7 +120,8 @@ void infer_slice(Inference& node) {
 
 Kernel prepare_slice(const Signature& signature) {
   const Dims dims = signature.dims(0), box = signature.output_dims();
-  const Dims starts = signature.ints(1), axes = distinct_axes(signature.ints(3), dims.size()), steps = signature.ints(4);
+  const Dims starts = signature.ints(1), axes = distinct_axes(signature.ints(3), dims.size()),
+             steps = signature.ints(4);
   Placement from{strides_of(dims)};
   for (size_t i = 0; i < axes.size(); ++i) {
     int64_t& stride = from.strides[axes[i]];

@@ -16,7 +16,8 @@ struct Placement {
   int64_t offset = 0;
 };
 
-/// A plan for copying a box of elements between two placements. Every op that moves elements by a rule is made of these.
+/// A plan for copying a box of elements between two placements. Every op that moves elements by a rule is made of
+/// these.
 class StridedCopy {
  public:
   StridedCopy(DType dtype, const Dims& box, const Placement& from, const Placement& to);

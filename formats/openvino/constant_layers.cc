@@ -28,7 +28,8 @@ constexpr PackedType kPackedTypes[] = {
      DType::f32,
      {-1.0f, -0.6961928009986877f, -0.5250730514526367f, -0.39491748809814453f, -0.28444138169288635f,
       -0.18477343022823334f, -0.09105003625154495f, 0.0f, 0.07958029955625534f, 0.16093020141124725f,
-      0.24611230194568634f, 0.33791524171829224f, 0.44070982933044434f, 0.5626170039176941f, 0.7229568362236023f, 1.0f}},
+      0.24611230194568634f, 0.33791524171829224f, 0.44070982933044434f, 0.5626170039176941f, 0.7229568362236023f,
+      1.0f}},
 };
 
 Tensor unpack(const PackedType& type, const Dims& dims, std::string_view bytes) {
@@ -57,7 +58,8 @@ Values import_constant(LayerReader& in) { return {in.b.constant(read_constant(in
 Values import_convert(LayerReader& in) {
   const Expr x = in.input(0);
   const DType dtype = in.dtype("destination_type");
-  if (in.layer.mark("decompression") && x->is_constant() && is_float(x->dtype()) && size_of(dtype) > size_of(x->dtype())) {
+  if (in.layer.mark("decompression") && x->is_constant() && is_float(x->dtype()) &&
+      size_of(dtype) > size_of(x->dtype())) {
     x->is_compressed = true;
   }
   return {x.cast(dtype)};

@@ -12,15 +12,15 @@ struct DirectOp {
 };
 
 inline constexpr DirectOp kUnaryOps[] = {
-    {"Abs", 1, &op::kAbs},         {"Acos", 1, &op::kAcos},       {"Acosh", 4, &op::kAcosh},
-    {"Asin", 1, &op::kAsin},       {"Asinh", 4, &op::kAsinh},     {"Atan", 1, &op::kAtan},
-    {"Atanh", 4, &op::kAtanh},     {"Ceiling", 1, &op::kCeil},    {"Cos", 1, &op::kCos},
-    {"Cosh", 1, &op::kCosh},       {"Erf", 1, &op::kErf},         {"Exp", 1, &op::kExp},
-    {"Floor", 1, &op::kFloor},     {"HSwish", 4, &op::kHardSwish}, {"IsNaN", 10, &op::kIsNan},
-    {"Log", 1, &op::kLog},         {"LogicalNot", 1, &op::kNot},  {"Negative", 1, &op::kNeg},
-    {"ReLU", 1, &op::kRelu},       {"Sigmoid", 1, &op::kSigmoid}, {"Sign", 1, &op::kSign},
-    {"Sin", 1, &op::kSin},         {"Sinh", 1, &op::kSinh},       {"SoftPlus", 4, &op::kSoftplus},
-    {"Sqrt", 1, &op::kSqrt},       {"Tan", 1, &op::kTan},         {"Tanh", 1, &op::kTanh},
+    {"Abs", 1, &op::kAbs},     {"Acos", 1, &op::kAcos},        {"Acosh", 4, &op::kAcosh},
+    {"Asin", 1, &op::kAsin},   {"Asinh", 4, &op::kAsinh},      {"Atan", 1, &op::kAtan},
+    {"Atanh", 4, &op::kAtanh}, {"Ceiling", 1, &op::kCeil},     {"Cos", 1, &op::kCos},
+    {"Cosh", 1, &op::kCosh},   {"Erf", 1, &op::kErf},          {"Exp", 1, &op::kExp},
+    {"Floor", 1, &op::kFloor}, {"HSwish", 4, &op::kHardSwish}, {"IsNaN", 10, &op::kIsNan},
+    {"Log", 1, &op::kLog},     {"LogicalNot", 1, &op::kNot},   {"Negative", 1, &op::kNeg},
+    {"ReLU", 1, &op::kRelu},   {"Sigmoid", 1, &op::kSigmoid},  {"Sign", 1, &op::kSign},
+    {"Sin", 1, &op::kSin},     {"Sinh", 1, &op::kSinh},        {"SoftPlus", 4, &op::kSoftplus},
+    {"Sqrt", 1, &op::kSqrt},   {"Tan", 1, &op::kTan},          {"Tanh", 1, &op::kTanh},
 };
 
 /// These have the attribute `auto_broadcast`.

@@ -13,8 +13,8 @@ struct ElementType {
 
 /// In the order of `DType`.
 inline constexpr ElementType kElementTypes[kDTypeCount] = {
-    {"boolean", "BOOL"}, {"i8", "I8"},   {"i16", "I16"},  {"i32", "I32"},   {"i64", "I64"},
-    {"u8", "U8"},        {"u16", "U16"}, {"u32", "U32"},  {"u64", "U64"},   {"f16", "FP16"},
+    {"boolean", "BOOL"}, {"i8", "I8"},    {"i16", "I16"},  {"i32", "I32"}, {"i64", "I64"},
+    {"u8", "U8"},        {"u16", "U16"},  {"u32", "U32"},  {"u64", "U64"}, {"f16", "FP16"},
     {"bf16", "BF16"},    {"f32", "FP32"}, {"f64", "FP64"},
 };
 

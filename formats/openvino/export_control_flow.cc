@@ -56,7 +56,8 @@ class LoopBodyWriter {
     add_parameters();
     Values next_values;
     for (int i = 0; i < layout_.carried; ++i) {
-      next_values.push_back(next_carried({body_.b, inputs_[0]}, inputs_[layout_.carried_input(i)], graph_.outputs()[layout_.carried_output(i)], layout_.carried));
+      next_values.push_back(next_carried({body_.b, inputs_[0]}, inputs_[layout_.carried_input(i)],
+                                         graph_.outputs()[layout_.carried_output(i)], layout_.carried));
     }
     body_.write_nodes(nodes_);
     add_results(next_values);
@@ -88,7 +89,8 @@ class LoopBodyWriter {
     for (int i = 0; i < layout_.scans; ++i) {
       Value* row = body_.b.unsqueeze(graph_.outputs()[layout_.scan_output(i)], {0});
       pugi::xml_node entry = map_port(map_, "output", port++, body_.add_result(row, {}));
-      for (const auto& [name, value] : {std::pair("axis", 0), {"start", 0}, {"end", -1}, {"stride", 1}, {"part_size", 1}}) {
+      for (const auto& [name, value] :
+           {std::pair("axis", 0), {"start", 0}, {"end", -1}, {"stride", 1}, {"part_size", 1}}) {
         entry.append_attribute(name) = value;
       }
     }

@@ -62,14 +62,16 @@ Values export_clip(NodeWriter& out) {
     return bound && bound->rank() == 0 && std::isfinite(bound->item<double>()) ? bound->item<double>() : NAN;
   };
   const double low = finite_bound(1), high = finite_bound(2);
-  if (out.type().dtype == DType::f32 && low <= high) return out.as_layer({"Clamp", 1, {{"min", low}, {"max", high}}}, {out.input(0)});
+  if (out.type().dtype == DType::f32 && low <= high)
+    return out.as_layer({"Clamp", 1, {{"min", low}, {"max", high}}}, {out.input(0)});
   return {out.input(0).apply(op::kMax, {out.input(1)}).apply(op::kMin, {out.input(2)})};
 }
 
 Values export_reduction(NodeWriter& out, std::string_view type) {
   if (out.input(1)->shape().element_count().is(0)) return {out.input(0)};
   if (out.type().dtype == DType::boolean) type = out.node.is(op::kReduceMax) ? "ReduceLogicalOr" : "ReduceLogicalAnd";
-  return out.as_layer({type, 1, {{"keep_dims", boolean_text(out.attrs.flag("keep_dims"))}}}, {out.input(0), out.vector_input(1)});
+  return out.as_layer({type, 1, {{"keep_dims", boolean_text(out.attrs.flag("keep_dims"))}}},
+                      {out.input(0), out.vector_input(1)});
 }
 
 Values export_arg_extreme(NodeWriter& out) {
@@ -83,15 +85,18 @@ Values export_arg_extreme(NodeWriter& out) {
 }
 
 Values export_cum_sum(NodeWriter& out) {
-  const Attributes data = {{"exclusive", boolean_text(out.attrs.flag("exclusive"))}, {"reverse", boolean_text(out.attrs.flag("reverse"))}};
+  const Attributes data = {{"exclusive", boolean_text(out.attrs.flag("exclusive"))},
+                           {"reverse", boolean_text(out.attrs.flag("reverse"))}};
   return out.as_layer({"CumSum", 3, data}, {out.input(0), out.index_input(1).reshape({})});
 }
 
 Values export_layer_norm(NodeWriter& out) {
   const Expr x = out.input(0);
   const int64_t axis = out.attrs.integer("axis");
-  const Attributes data = {{"eps", out.attrs.real("epsilon")}, {"normalize_variance", "true"}, {"eps_mode", "INSIDE_SQRT"}};
-  Expr y = out.net.add_layer({"MVN", 6, data}, {x, out.b.i64s(composite::axis_range(axis, axis < 0 ? 0 : x->rank()))}, x->type());
+  const Attributes data = {
+      {"eps", out.attrs.real("epsilon")}, {"normalize_variance", "true"}, {"eps_mode", "INSIDE_SQRT"}};
+  Expr y = out.net.add_layer({"MVN", 6, data}, {x, out.b.i64s(composite::axis_range(axis, axis < 0 ? 0 : x->rank()))},
+                             x->type());
   if (out.has_input(1)) y = y * out.input(1);
   return {out.has_input(2) ? y + out.input(2) : y};
 }
@@ -101,13 +106,15 @@ Values export_batch_norm(NodeWriter& out) {
   const double epsilon = out.attrs.real("epsilon");
   if (axis == 1) return out.as_layer({"BatchNormInference", 5, {{"epsilon", epsilon}}});
   const auto parameter = [&](int i) {
-    return axis == -1 ? out.input(i) : Expr(out.b, composite::along_axis(out.b, out.input(i), axis, out.input(0)->rank()));
+    return axis == -1 ? out.input(i)
+                      : Expr(out.b, composite::along_axis(out.b, out.input(i), axis, out.input(0)->rank()));
   };
   return {(out.input(0) - parameter(3)) * (parameter(1) / (parameter(4) + epsilon).apply(op::kSqrt)) + parameter(2)};
 }
 
 Values export_dft(NodeWriter& out) {
-  return out.as_layer({out.attrs.flag("inverse") ? "IDFT" : "DFT", 7}, {out.input(0), out.b.i64s({out.input(0)->rank() - 2})});
+  return out.as_layer({out.attrs.flag("inverse") ? "IDFT" : "DFT", 7},
+                      {out.input(0), out.b.i64s({out.input(0)->rank() - 2})});
 }
 
 Values export_random_uniform(NodeWriter& out) {
@@ -146,7 +153,10 @@ Exporters math_exporters() {
       {&op::kErfc, [](NodeWriter& out) -> Values { return {out.input(0).like(1) - out.input(0).apply(op::kErf)}; }},
       {&op::kExpm1, export_expm1},
       {&op::kFloorDiv, export_floor_div},
-      {&op::kGelu, [](NodeWriter& out) { return out.as_layer({"Gelu", 7, {{"approximation_mode", out.attrs.flag("tanh") ? "TANH" : "ERF"}}}); }},
+      {&op::kGelu,
+       [](NodeWriter& out) {
+         return out.as_layer({"Gelu", 7, {{"approximation_mode", out.attrs.flag("tanh") ? "TANH" : "ERF"}}});
+       }},
       // The CPU plugin finds NaN greater than any number, but never less.
       {&op::kGreater, [](NodeWriter& out) -> Values { return {out.input(1) < out.input(0)}; }},
       {&op::kGreaterEqual, [](NodeWriter& out) -> Values { return {out.input(1) <= out.input(0)}; }},
@@ -154,7 +164,10 @@ Exporters math_exporters() {
       {&op::kInverse, as_layer({"Inverse", 14, {{"adjoint", "false"}}})},
       {&op::kIsInf, as_layer({"IsInf", 10, {{"detect_negative", "true"}, {"detect_positive", "true"}}})},
       {&op::kLayerNorm, export_layer_norm},
-      {&op::kLeakyRelu, [](NodeWriter& out) { return out.as_layer({"PReLU"}, {out.input(0), out.input(0).like(out.attrs.real("alpha"))}); }},
+      {&op::kLeakyRelu,
+       [](NodeWriter& out) {
+         return out.as_layer({"PReLU"}, {out.input(0), out.input(0).like(out.attrs.real("alpha"))});
+       }},
       {&op::kLog1p, export_log1p},
       {&op::kLogSoftmax, as_layer_with("LogSoftmax", 5, "axis")},
       {&op::kPRelu, export_prelu},
@@ -168,7 +181,8 @@ Exporters math_exporters() {
   };
   for (const DirectOp& row : kUnaryOps) rows.emplace(row.op, as_layer({row.type, row.opset}));
   for (const DirectOp& row : kBinaryOps) rows.emplace(row.op, as_layer({row.type, row.opset, broadcasting()}));
-  for (const DirectOp& row : kReduceOps) rows.emplace(row.op, [&row](NodeWriter& out) { return export_reduction(out, row.type); });
+  for (const DirectOp& row : kReduceOps)
+    rows.emplace(row.op, [&row](NodeWriter& out) { return export_reduction(out, row.type); });
   return rows;
 }
 

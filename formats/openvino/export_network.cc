@@ -121,7 +121,6 @@ const char* filter_of(const Attributes& attrs, bool by_scales) {
     const bool is_pillow = antialias && excludes && coordinates == "half_pixel" && !by_scales;
     if (is_pillow && mode == "linear") return "bilinear_pillow";
     if (is_pillow && attrs.real("cubic_a", -0.75) == -0.5) return "bicubic_pillow";
-    
   }
   fail("OpenVINO IR cannot resize with {}", to_string(attrs));
 }

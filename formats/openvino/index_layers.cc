@@ -15,7 +15,8 @@ using composite::join_dims;
 using composite::move_axis;
 
 Values import_gather(LayerReader& in) {
-  return {in.input(0).apply(op::kGather, {in.input(1)}, {{"axis", in.constant_int(2)}, {"batch_dims", in.integer("batch_dims", 0)}})};
+  return {in.input(0).apply(op::kGather, {in.input(1)},
+                            {{"axis", in.constant_int(2)}, {"batch_dims", in.integer("batch_dims", 0)}})};
 }
 
 Values import_gather_elements(LayerReader& in) {
@@ -63,7 +64,8 @@ Values import_scatter_elements(LayerReader& in) {
   const auto reduce_into = [&](Expr data, Expr values) {
     if (!in.flag("use_init_val", true) && reduction != "none") {
       // The elements that are updated start from a value that cannot show in the result.
-      data = scatter(data, reduction == "min" || reduction == "max" ? values : filled(values, reduction == "mul"), "none");
+      data =
+          scatter(data, reduction == "min" || reduction == "max" ? values : filled(values, reduction == "mul"), "none");
     }
     return scatter(data, values, reduction);
   };
@@ -115,16 +117,16 @@ Values import_suppression(LayerReader& in) {
   const Expr most = scalar_input(2, DType::i64);
   // OpenVINO drops a box whose overlap reaches the threshold, and the core one whose overlap exceeds it.
   const Expr most_overlap = scalar_input(3, DType::f32) * (1 - FLT_EPSILON / 2) - FLT_MIN;
-  Expr rows = in.input(0).apply(op::kNonMaxSuppression,
-                                {scores, most, most_overlap, scalar_input(4, scores->dtype())},
+  Expr rows = in.input(0).apply(op::kNonMaxSuppression, {scores, most, most_overlap, scalar_input(4, scores->dtype())},
                                 {{"centered", in.choice("box_encoding", {"corner", "center"}) == "center"}});
   if (in.flag("sort_result_descending", true)) {
     Node* best = in.b.add_node(op::kTopK, {scores.apply(op::kGatherND, {rows}), rows.dim(0)});
     rows = rows.apply(op::kGather, {best->output(1)});
   }
   const DType dtype = in.dtype("output_type", DType::i64);
-  
-  Value* scored = in.b.concat({rows.slice(1, 0, 2).cast(scores->dtype()), scores.apply(op::kGatherND, {rows}).unsqueeze({1})}, 1);
+
+  Value* scored =
+      in.b.concat({rows.slice(1, 0, 2).cast(scores->dtype()), scores.apply(op::kGatherND, {rows}).unsqueeze({1})}, 1);
   return {rows.cast(dtype), scored, rows.dim(0).reshape({1}).cast(dtype)};
 }
 
@@ -162,10 +164,12 @@ Values sum_bags(LayerReader& in, Expr bag_of_row, Expr bag_count, int fallback) 
   const Expr table = in.input(0);
   const auto sum = [&](Expr rows) {
     Value* shape = join_dims(in.b, {bag_count, rows.shape().slice(0, 1, INT64_MAX)});
-    return rows.like(0).apply(op::kBroadcast, {shape})
+    return rows.like(0)
+        .apply(op::kBroadcast, {shape})
         .apply(op::kScatterNDUpdate, {bag_of_row.unsqueeze({1}), rows}, {{"reduction", "add"}, {"strict", true}});
   };
-  const Expr sizes = sum(in.expr(in.b.i64(1)).apply(op::kBroadcast, {bag_of_row.shape()})).unsqueeze(axis_range(1, table->rank()));
+  const Expr sizes =
+      sum(in.expr(in.b.i64(1)).apply(op::kBroadcast, {bag_of_row.shape()})).unsqueeze(axis_range(1, table->rank()));
   Expr bags = sum(embedded_rows(in, fallback + 1));
   if (is_mean(in)) bags = bags / sizes.apply(op::kMax, {1}).cast(bags->dtype());
   if (!in.has_input(fallback) || in.constant_int(fallback) == -1) return {bags};
@@ -191,7 +195,10 @@ Mappings index_layers() {
       {"GatherElements", import_gather_elements},
       {"GatherND", import_gather_nd},
       {"NonMaxSuppression", import_suppression},
-      {"NonZero", [](LayerReader& in) -> Values { return {in.input(0).apply(op::kNonZero).cast(in.dtype("output_type", DType::i64))}; }},
+      {"NonZero",
+       [](LayerReader& in) -> Values {
+         return {in.input(0).apply(op::kNonZero).cast(in.dtype("output_type", DType::i64))};
+       }},
       {"OneHot", import_one_hot},
       {"ScatterElementsUpdate", import_scatter_elements},
       {"ScatterNDUpdate", import_scatter_nd},

@@ -31,7 +31,9 @@ struct Layer {
   std::string place() const;
 
   /// The entry of its <rt_info> with this name; null if there is none.
-  pugi::xml_node mark(const char* name) const { return xml.child("rt_info").find_child_by_attribute("attribute", "name", name); }
+  pugi::xml_node mark(const char* name) const {
+    return xml.child("rt_info").find_child_by_attribute("attribute", "name", name);
+  }
 
   pugi::xml_node xml;
   std::string_view name, type;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <functional>
+#include <map>
 #include <pugixml.hpp>
 #include <unordered_map>
 

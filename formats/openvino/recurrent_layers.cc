@@ -48,17 +48,19 @@ Expr in_core_order(LayerReader& in, const Cell& cell, Expr gates) {
 Value* both_biases(Expr bias, Expr width, bool keeps_last_apart) {
   Builder& b = bias.builder();
   if (!keeps_last_apart) return bias.apply(op::kPad, {composite::join_dims(b, {0, bias.dim(0)}), 0});
-  const Expr gates = bias.reshape({4, -1}), zeros = bias.like(0).apply(op::kBroadcast, {composite::join_dims(b, {2, width})});
+  const Expr gates = bias.reshape({4, -1}),
+             zeros = bias.like(0).apply(op::kBroadcast, {composite::join_dims(b, {2, width})});
   return b.reshape(b.concat({gates.slice(0, 0, 3), zeros, gates.slice(0, 3, 4)}, 0), {-1});
 }
 
 // `parameters` holds the initial states, then W, R and B.
-Values add_direction(LayerReader& in, const Cell& cell, Value* steps, Value* lengths, const std::vector<Expr>& parameters,
-                     bool is_reversed) {
+Values add_direction(LayerReader& in, const Cell& cell, Value* steps, Value* lengths,
+                     const std::vector<Expr>& parameters, bool is_reversed) {
   Attributes attrs = attributes_of(in, cell);
   const auto ordered = [&](int i) { return in_core_order(in, cell, parameters[cell.states + i]); };
   Values inputs = {steps, ordered(0), ordered(1),
-                   both_biases(ordered(2), parameters[cell.states + 1].dim(1), attrs.flag("linear_before_reset")), lengths};
+                   both_biases(ordered(2), parameters[cell.states + 1].dim(1), attrs.flag("linear_before_reset")),
+                   lengths};
   inputs.insert(inputs.end(), parameters.begin(), parameters.begin() + cell.states);
   return in.b.add_node(op::kRecurrent, inputs, attrs.set({"reverse", is_reversed}))->outputs();
 }
@@ -86,9 +88,11 @@ Values import_sequence(LayerReader& in, const Cell& cell) {
     std::vector<Expr> parameters;
     for (int i = 1; i <= lengths + 3; ++i) {
       const int axis = i < lengths ? 1 : 0;
-      if (i != lengths) parameters.push_back((count == 1 ? in.input(i) : in.input(i).slice(axis, d, d + 1)).squeeze({axis}));
+      if (i != lengths)
+        parameters.push_back((count == 1 ? in.input(i) : in.input(i).slice(axis, d, d + 1)).squeeze({axis}));
     }
-    Values results = add_direction(in, cell, steps, in.vector_input(lengths), parameters, d == 1 || direction == "reverse");
+    Values results =
+        add_direction(in, cell, steps, in.vector_input(lengths), parameters, d == 1 || direction == "reverse");
     results[0] = in.b.transpose(results[0], {1, 0, 2});
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i].push_back(in.b.unsqueeze(results[i], {1}));
   }

@@ -82,7 +82,9 @@ Attributes pool_of(LayerReader& in, bool counts_pads) {
   const std::string rounding = in.choice("rounding_type", {"floor", "ceil", "ceil_torch"});
   if (rounding == "floor" || attrs.has("auto_pad")) return attrs;
 
-  const Window window = resolve_window(attrs, Dims(kernel.size(), INT32_MAX), kernel);
+  // Only the pads and strides are wanted, so any large input serves.
+  const Dims large(kernel.size(), int64_t{1} << (30 / std::max<size_t>(kernel.size(), 1)));
+  const Window window = resolve_window(attrs, large, kernel);
   Dims pads = attrs.integers("pads", Dims(2 * kernel.size()));
   bool differs = counts_pads && !is_all_zero(pads);
   for (size_t i = 0; i < window.size(); ++i) {
@@ -115,10 +117,13 @@ Values import_average_pool(LayerReader& in) {
 Values import_image_patches(LayerReader& in) {
   Expr x = in.input(0);
   const Dims size = Shape::of({x->shape()[2], x->shape()[3]}).static_dims();
-  const Window window = resolve_window(window_of(in).set({"dilations", in.integers("rates")}), size, in.integers("sizes"));
+  const Window window =
+      resolve_window(window_of(in).set({"dilations", in.integers("rates")}), size, in.integers("sizes"));
   const WindowAxis &down = window[0], &across = window[1];
   x = x.apply(op::kPad, {in.b.i64s({0, 0, down.pad_begin, across.pad_begin, 0, 0, down.pad_end, across.pad_end}), 0});
-  const auto multiples = [&](int64_t count, int64_t step) { return in.expr(composite::iota(in.b, in.b.i64(count))) * step; };
+  const auto multiples = [&](int64_t count, int64_t step) {
+    return in.expr(composite::iota(in.b, in.b.i64(count))) * step;
+  };
   for (const auto& [axis, along] : {std::pair(3, across), {2, down}}) {
     const Expr sources = multiples(along.kernel, along.dilation).unsqueeze({1}) + multiples(along.output, along.stride);
     x = x.apply(op::kGather, {sources}, {{"axis", axis}});
@@ -194,14 +199,17 @@ Expr resize_target(LayerReader& in) {
 Values resize_like_pillow(LayerReader& in, Expr x, const Dims& axes, Expr target, const char* filter) {
   in.ignore({"coordinate_transformation_mode", "nearest_mode", "cube_coeff"});
   if (is_float(target->dtype())) target = (target * in.b.cast(in.b.dims_of(x, axes), target->dtype())).cast(DType::i64);
-  return {x.apply(op::kResize, {target}, {{"mode", filter}, {"axes", axes}, {"cubic_a", -0.5}, {"antialias", true}, {"exclude_outside", true}})};
+  return {
+      x.apply(op::kResize, {target},
+              {{"mode", filter}, {"axes", axes}, {"cubic_a", -0.5}, {"antialias", true}, {"exclude_outside", true}})};
 }
 
 Values import_interpolate(LayerReader& in) {
   in.ignore({"antialias"});  // As OpenVINO's CPU plugin does.
   const Expr x = padded_for_resize(in), target = resize_target(in);
   const Dims axes = resized_axes(in);
-  const std::string mode = in.choice("mode", {"nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"});
+  const std::string mode =
+      in.choice("mode", {"nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"});
   const char* filter = mode == "nearest" ? "nearest" : mode.find("cubic") == mode.npos ? "linear" : "cubic";
   if (mode.ends_with("pillow")) return resize_like_pillow(in, x, axes, target, filter);
 
@@ -211,7 +219,11 @@ Values import_interpolate(LayerReader& in) {
   std::string rounding = in.text("nearest_mode", is_first_version ? "simple" : "round_prefer_floor");
   if (rounding == "simple") rounding = mode == "nearest" ? simple_rounding(x, target, axes) : "floor";
   return {x.apply(op::kResize, {target},
-                  {{"mode", filter}, {"coordinates", coordinates}, {"rounding", rounding}, {"axes", axes}, {"cubic_a", in.real("cube_coeff", -0.75)}})};
+                  {{"mode", filter},
+                   {"coordinates", coordinates},
+                   {"rounding", rounding},
+                   {"axes", axes},
+                   {"cubic_a", in.real("cube_coeff", -0.75)}})};
 }
 
 Values import_grid_sample(LayerReader& in) {

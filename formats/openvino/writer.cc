@@ -67,7 +67,7 @@ void write_main_net(const Model& model, Graph& graph, pugi::xml_node xml, Weight
   const Values inputs = graph.inputs();
   NetWriter net(graph, xml, weights);
   TensorNames names(model);
-  
+
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = model.inputs[i];
     net.add_parameter(inputs[i], port.name);
@@ -103,7 +103,9 @@ void save(const pugi::xml_document& document, const std::filesystem::path& path)
 std::vector<std::string> write_openvino(const Model& model, const std::filesystem::path& path) {
   std::vector<std::string> notes;
   for (const Port& input : model.inputs) {
-    if (input.fallback) notes.push_back(fmt::format("OpenVINO IR has no defaults, so OpenVINO must always be given input '{}'", input.name));
+    if (input.fallback)
+      notes.push_back(
+          fmt::format("OpenVINO IR has no defaults, so OpenVINO must always be given input '{}'", input.name));
   }
   const std::unique_ptr<Graph> graph = model.graph->clone();
   openvino::drop_checks(*graph, notes);

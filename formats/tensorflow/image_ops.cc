@@ -61,7 +61,8 @@ void weigh_cubic(std::span<float> weights, int64_t at, float scale, Sampling sam
     const int64_t i = static_cast<int64_t>(base) + tap;
     if (on_centers && (i < 0 || i >= std::ssize(weights))) continue;
     const double d = std::abs(static_cast<float>(tap) - fraction);
-    const auto weight = static_cast<float>(d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : a * (d - 1) * (d - 2) * (d - 2));
+    const auto weight =
+        static_cast<float>(d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : a * (d - 1) * (d - 2) * (d - 2));
     clamped(weights, i) += weight;
     total += weight;
   }
