@@ -12,7 +12,7 @@ namespace assay {
 
 class TensorList;
 
-/// Uninitialized memory, aligned to 64 bytes. Large blocks use huge pages. Fails with Error when there is none.
+/// Uninitialized memory, aligned to 64 bytes. Fails with Error when there is none.
 std::shared_ptr<std::byte> allocate_bytes(size_t size);
 
 /// A dense row-major array, or a list of them (see `is_list`). Copies share the elements.

@@ -234,7 +234,7 @@ constexpr Rule kLayoutRules[] = {
 constexpr Rule kEpilogueRules[] = {
     {.name = "fuse-addend", .root = &op::kAdd, .apply = fuse_addend},
     {.name = "fuse-activation", .apply = fuse_activation},
-    {.name = "sink-view", .apply = sink_view},
+    {.name = "sink-view-for-fusion", .apply = sink_view},
     {.name = "merge-views", .root = &op::kReshape, .apply = merge_views},
 };
 

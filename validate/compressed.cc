@@ -171,6 +171,20 @@ bool shows_narrow_floats(const Graph& graph) {
   return found;
 }
 
+const Node* find_narrowing_cast(const Graph& graph) {
+  const auto is_float_of = [](const Value* value, bool narrow) {
+    return is_float(value->dtype()) && (size_of(value->dtype()) == 2) == narrow;
+  };
+  const Node* found = nullptr;
+  visit_graphs(graph, [&](const Graph& part) {
+    for (const Node* node : part.nodes()) {
+      if (!found && node->is(op::kCast) && is_float_of(node->input(0), false) && is_float_of(node->output(), true))
+        found = node;
+    }
+  });
+  return found;
+}
+
 int64_t count_compressed(const Graph& graph) {
   const Values constants = compressed_constants(graph);
   return std::count_if(constants.begin(), constants.end(), [](Value* value) { return may_be_rounded(*value); });

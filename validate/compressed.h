@@ -21,4 +21,7 @@ int64_t restore_compressed(Graph& graph, const Graph& source);
 /// Whether any value of the graph is a 16-bit float, or any sizeable constant could have been one.
 bool shows_narrow_floats(const Graph& graph);
 
+/// The first Cast, in regions too, that rounds a wider float to 16 bits; null if there is none.
+const Node* find_narrowing_cast(const Graph& graph);
+
 }  // namespace assay

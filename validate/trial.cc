@@ -251,6 +251,11 @@ void account_for_rounding(Trial& trial, const Options& options, ModelResult& res
   if (options.precision != DType::f32) {
     result.notes.push_back(fmt::format("rounding of operands and results to {} counts as noise", options.precision));
   }
+  if (const Node* cast = trial.source ? nullptr : find_narrowing_cast(*trial.model.graph)) {
+    result.notes.push_back(fmt::format(
+        "the model rounds to {} {}, and computing in that type counts as noise; a source model would sharpen the test",
+        cast->output()->dtype(), place_of(*cast)));
+  }
   widen_compressed(*trial.model.graph);
   if (const int64_t restored = trial.source ? restore_compressed(*trial.model.graph, *trial.source) : 0) {
     result.notes.push_back(

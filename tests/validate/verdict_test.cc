@@ -197,6 +197,15 @@ TEST(Verdict, AModelDoesNotWidenItsOwnTolerance) {
   EXPECT_TRUE(has_verdict(check_records(kText, {record_of(x, x)}), Verdict::fail, "unstable"));
 }
 
+TEST(Verdict, SaysWhenTheModelsOwnNarrowingCountsAsNoise) {
+  const Tensor x = floats({1, 2, -3});
+  const ModelResult result = check_records(
+      "graph(%x: f32[3]) { %half = Cast(%x; to=f16) %y = Cast(%half; to=f32) return %y }", {record_of(x, x)});
+  EXPECT_EQ(result.verdict, Verdict::pass);
+  ASSERT_EQ(result.notes.size(), 1);
+  EXPECT_NE(result.notes[0].find("rounds to f16 at Cast"), std::string::npos) << result.notes[0];
+}
+
 TEST(Verdict, NoiseThatSwallowsTheResultIsAnError) {
   constexpr std::string_view kText = "graph(%x: f32[64]) { %y = Sub(Add(%x, 12345679.0), 12345679.0) return %y }";
   EXPECT_TRUE(has_verdict(check_records(kText, {record_of(random_tensor({64}, 1), Tensor::zeros(DType::f32, {64}))}),
