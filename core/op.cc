@@ -46,8 +46,6 @@ std::string_view OpDef::find_attribute(std::string_view name) const {
   return {};
 }
 
-std::span<const OpDef* const> all_ops() { return kOps; }
-
 const OpDef* find_op(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const OpDef*> table;

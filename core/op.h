@@ -75,7 +75,6 @@ struct OpDef {
   std::string_view find_attribute(std::string_view name) const;
 };
 
-std::span<const OpDef* const> all_ops();
 /// Null if there is none.
 const OpDef* find_op(std::string_view name);
 
