@@ -5,10 +5,10 @@
 #include "python/bindings.h"
 #include "validate/check.h"
 #include "validate/convert.h"
-#include "validate/dataset.h"
-#include "validate/inputs.h"
 #include "validate/reports/json.h"
 #include "validate/reports/render.h"
+#include "validate/samples/dataset.h"
+#include "validate/samples/inputs.h"
 #include "validate/zoo/zoo.h"
 
 namespace assay::python {

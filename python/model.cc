@@ -1,6 +1,6 @@
 #include "python/bindings.h"
 #include "runtime/program_state.h"
-#include "validate/dataset.h"
+#include "validate/samples/dataset.h"
 
 namespace assay::python {
 namespace {

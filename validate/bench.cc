@@ -7,8 +7,8 @@
 #include "core/stopwatch.h"
 #include "runtime/program_state.h"
 #include "runtime/trace.h"
-#include "validate/dataset.h"
-#include "validate/inputs.h"
+#include "validate/samples/dataset.h"
+#include "validate/samples/inputs.h"
 
 namespace assay {
 namespace {

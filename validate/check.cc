@@ -3,9 +3,9 @@
 #include "core/cut.h"
 #include "core/stopwatch.h"
 #include "validate/comparison.h"
-#include "validate/pairing.h"
 #include "validate/reports/wording.h"
-#include "validate/tensor_diff.h"
+#include "validate/samples/pairing.h"
+#include "validate/verdict/tensor_diff.h"
 
 namespace assay {
 namespace {

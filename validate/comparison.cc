@@ -1,8 +1,8 @@
 #include "validate/comparison.h"
 
 #include "runtime/program.h"
-#include "validate/inputs.h"
-#include "validate/pairing.h"
+#include "validate/samples/inputs.h"
+#include "validate/samples/pairing.h"
 
 namespace assay {
 namespace {

@@ -6,11 +6,11 @@
 #include "core/builder.h"
 #include "formats/files.h"
 #include "formats/tensors/sample_writer.h"
-#include "validate/arrangement.h"
 #include "validate/check.h"
 #include "validate/comparison.h"
 #include "validate/convert.h"
-#include "validate/locate.h"
+#include "validate/locate/locate.h"
+#include "validate/verdict/arrangement.h"
 
 namespace assay {
 namespace {

@@ -9,8 +9,8 @@
 #include "formats/tensors/editor.h"
 #include "formats/tensors/sample_writer.h"
 #include "runtime/program.h"
-#include "validate/dataset.h"
-#include "validate/inputs.h"
+#include "validate/samples/dataset.h"
+#include "validate/samples/inputs.h"
 
 namespace assay {
 namespace fs = std::filesystem;

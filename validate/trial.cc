@@ -6,11 +6,11 @@
 
 #include "core/ops/ops.h"
 #include "core/parallel.h"
-#include "validate/blame.h"
-#include "validate/compressed.h"
-#include "validate/judge.h"
-#include "validate/locate.h"
+#include "validate/locate/blame.h"
+#include "validate/locate/locate.h"
 #include "validate/reports/wording.h"
+#include "validate/verdict/compressed.h"
+#include "validate/verdict/judge.h"
 
 namespace assay {
 namespace {

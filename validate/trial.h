@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "validate/dataset.h"
 #include "validate/result.h"
+#include "validate/samples/dataset.h"
 
 namespace assay {
 

@@ -1,4 +1,4 @@
-#include "validate/dataset.h"
+#include "validate/samples/dataset.h"
 
 #include <gtest/gtest.h>
 

@@ -4,8 +4,8 @@
 
 #include "tests/validate/verdict_test.h"
 #include "validate/convert.h"
-#include "validate/inputs.h"
 #include "validate/reduce.h"
+#include "validate/samples/inputs.h"
 
 namespace assay {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "core/stopwatch.h"
 #include "validate/check.h"
-#include "validate/dataset.h"
 #include "validate/reports/wording.h"
 #include "validate/run.h"
+#include "validate/samples/dataset.h"
 #include "validate/zoo/cache.h"
 
 namespace assay {

@@ -1,11 +1,11 @@
-#include "validate/arrangement.h"
+#include "validate/verdict/arrangement.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/ops/ops.h"
 #include "core/signature.h"
-#include "validate/compare.h"
+#include "validate/verdict/compare.h"
 
 namespace assay {
 namespace {

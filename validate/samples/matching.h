@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "validate/dataset.h"
+#include "validate/samples/dataset.h"
 
 namespace assay {
 

@@ -5,8 +5,8 @@
 #include <set>
 #include <vector>
 
-#include "validate/arrangement.h"
-#include "validate/steps.h"
+#include "validate/locate/steps.h"
+#include "validate/verdict/arrangement.h"
 
 /// Pairing the steps of a converted model with those of its source, by value.
 namespace assay {

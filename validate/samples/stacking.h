@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "validate/dataset.h"
+#include "validate/samples/dataset.h"
 
 /// How arrays that may hold many samples are cut into samples.
 namespace assay {

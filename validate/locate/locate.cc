@@ -1,11 +1,11 @@
-#include "validate/locate.h"
+#include "validate/locate/locate.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "core/ops/ops.h"
-#include "validate/culprit.h"
-#include "validate/matcher.h"
+#include "validate/locate/culprit.h"
+#include "validate/locate/matcher.h"
 
 // Everything between a fault and the outputs is unmatched, and so are sound nodes that the source spells differently.
 // To tell them apart, the search looks for a witness: an early unmatched step such that, once it is given the value of

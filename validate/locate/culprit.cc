@@ -1,4 +1,4 @@
-#include "validate/culprit.h"
+#include "validate/locate/culprit.h"
 
 #include <algorithm>
 #include <map>

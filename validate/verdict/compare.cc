@@ -1,4 +1,4 @@
-#include "validate/compare.h"
+#include "validate/verdict/compare.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include <map>
 
 #include "core/tensor_list.h"
-#include "validate/each_isa.h"
+#include "validate/verdict/each_isa.h"
 
 namespace assay {
 namespace {

@@ -1,4 +1,4 @@
-#include "validate/pairing.h"
+#include "validate/samples/pairing.h"
 
 #include <fmt/format.h>
 

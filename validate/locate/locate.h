@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "validate/locate/steps.h"
 #include "validate/options.h"
 #include "validate/result.h"
-#include "validate/steps.h"
 
 namespace assay {
 

@@ -1,13 +1,13 @@
-#include "validate/dataset.h"
+#include "validate/samples/dataset.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "core/cut.h"
-#include "validate/matching.h"
 #include "validate/reports/wording.h"
-#include "validate/stacking.h"
+#include "validate/samples/matching.h"
+#include "validate/samples/stacking.h"
 
 namespace assay {
 namespace {

@@ -1,4 +1,4 @@
-#include "validate/compressed.h"
+#include "validate/verdict/compressed.h"
 
 #include <algorithm>
 #include <array>
@@ -9,8 +9,8 @@
 #include "core/ops/ops.h"
 #include "core/parallel.h"
 #include "passes/pipeline.h"
-#include "validate/arrangement.h"
-#include "validate/compare.h"
+#include "validate/verdict/arrangement.h"
+#include "validate/verdict/compare.h"
 
 namespace assay {
 namespace {

@@ -1,10 +1,10 @@
-#include "validate/matcher.h"
+#include "validate/locate/matcher.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "validate/compare.h"
-#include "validate/compressed.h"
+#include "validate/verdict/compare.h"
+#include "validate/verdict/compressed.h"
 
 namespace assay {
 namespace {

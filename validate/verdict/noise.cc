@@ -1,10 +1,10 @@
-#include "validate/noise.h"
+#include "validate/verdict/noise.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "core/parallel.h"
-#include "validate/compare.h"
+#include "validate/verdict/compare.h"
 
 namespace assay {
 namespace {

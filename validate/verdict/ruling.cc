@@ -1,11 +1,11 @@
-#include "validate/ruling.h"
+#include "validate/verdict/ruling.h"
 
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
 
 #include "core/ops/ops.h"
-#include "validate/compare.h"
+#include "validate/verdict/compare.h"
 
 namespace assay {
 namespace {

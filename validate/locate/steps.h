@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "validate/jitter.h"
+#include "validate/verdict/jitter.h"
 
 /// A run as a straight sequence of steps, with loops unrolled and branches resolved.
 namespace assay {

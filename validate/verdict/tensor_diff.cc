@@ -1,11 +1,11 @@
-#include "validate/tensor_diff.h"
+#include "validate/verdict/tensor_diff.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "validate/judge.h"
-#include "validate/pairing.h"
+#include "validate/samples/pairing.h"
+#include "validate/verdict/judge.h"
 
 namespace assay {
 namespace {

@@ -1,4 +1,4 @@
-#include "validate/judge.h"
+#include "validate/verdict/judge.h"
 
 #include <fmt/format.h>
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "validate/compare.h"
-#include "validate/ruling.h"
+#include "validate/verdict/compare.h"
+#include "validate/verdict/ruling.h"
 
 namespace assay {
 

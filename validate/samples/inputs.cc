@@ -1,4 +1,4 @@
-#include "validate/inputs.h"
+#include "validate/samples/inputs.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,8 +11,8 @@
 #include "core/ops/ops.h"
 #include "core/parallel.h"
 #include "runtime/interpreter.h"
-#include "validate/culprit.h"
-#include "validate/input_hints.h"
+#include "validate/locate/culprit.h"
+#include "validate/samples/input_hints.h"
 
 namespace assay {
 namespace {

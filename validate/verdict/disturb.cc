@@ -1,9 +1,9 @@
-#include "validate/disturb.h"
+#include "validate/verdict/disturb.h"
 
 #include <cmath>
 
 #include "core/parallel.h"
-#include "validate/each_isa.h"
+#include "validate/verdict/each_isa.h"
 
 namespace assay {
 namespace {

@@ -1,4 +1,4 @@
-#include "validate/matching.h"
+#include "validate/samples/matching.h"
 
 #include <algorithm>
 #include <unordered_map>

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/program.h"
-#include "validate/jitter.h"
+#include "validate/verdict/jitter.h"
 
 namespace assay {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "validate/dataset.h"
+#include "validate/samples/dataset.h"
 
 /// Matching the ports of a source model with those of the model that was converted from it. Names match exactly,
 /// then without a trailing ":0"; a lone port on each side pairs whatever its name.

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "validate/noise.h"
+#include "validate/verdict/noise.h"
 
 /// Judging one tensor of one sample against rounding noise.
 namespace assay {

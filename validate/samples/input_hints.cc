@@ -1,4 +1,4 @@
-#include "validate/input_hints.h"
+#include "validate/samples/input_hints.h"
 
 #include <algorithm>
 #include <unordered_set>

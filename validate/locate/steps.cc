@@ -1,4 +1,4 @@
-#include "validate/steps.h"
+#include "validate/locate/steps.h"
 
 #include <xxhash.h>
 
@@ -10,7 +10,7 @@
 #include "core/control_flow.h"
 #include "core/ops/ops.h"
 #include "core/parallel.h"
-#include "validate/compare.h"
+#include "validate/verdict/compare.h"
 
 namespace assay {
 namespace {

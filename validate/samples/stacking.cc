@@ -1,4 +1,4 @@
-#include "validate/stacking.h"
+#include "validate/samples/stacking.h"
 
 #include <algorithm>
 

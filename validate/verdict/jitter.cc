@@ -1,4 +1,4 @@
-#include "validate/jitter.h"
+#include "validate/verdict/jitter.h"
 
 #include <xxhash.h>
 
@@ -7,9 +7,9 @@
 #include <cmath>
 
 #include "core/ops/ops.h"
-#include "validate/compare.h"
-#include "validate/compressed.h"
-#include "validate/disturb.h"
+#include "validate/verdict/compare.h"
+#include "validate/verdict/compressed.h"
+#include "validate/verdict/disturb.h"
 
 namespace assay {
 namespace {

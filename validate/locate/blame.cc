@@ -1,13 +1,13 @@
-#include "validate/blame.h"
+#include "validate/locate/blame.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
 
-#include "validate/compare.h"
-#include "validate/culprit.h"
-#include "validate/steps.h"
+#include "validate/locate/culprit.h"
+#include "validate/locate/steps.h"
+#include "validate/verdict/compare.h"
 
 namespace assay {
 namespace {
