@@ -4,7 +4,7 @@ project(assay VERSION 0.1.0 LANGUAGES C CXX)
 option(ASSAY_TESTS "Build the tests" OFF)
 option(ASSAY_PYTHON "Build the Python module" OFF)
 option(ASSAY_BENCHMARKS "Build the benchmarks" OFF)
-option(ASSAY_SANITIZE "Build with ASan, UBSan and the fuzzer (needs Clang)" OFF)
+set(ASSAY_SANITIZE "" CACHE STRING "With Clang: address (ASan, UBSan and the fuzzer) or thread (TSan)")
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)

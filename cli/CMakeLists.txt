@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 set(allocator mimalloc)
 if(ASSAY_SANITIZE)
-  # ASan must see every allocation.
+  # A sanitizer must see every allocation.
   list(FILTER sources EXCLUDE REGEX "allocator.cc$")
   unset(allocator)
 endif()

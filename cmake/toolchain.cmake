@@ -22,13 +22,17 @@ else()
   add_compile_options(-Wno-unknown-pragmas -Wno-pass-failed)
 endif()
 
-if(ASSAY_SANITIZE)
+if(ASSAY_SANITIZE STREQUAL "address")
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -DNDEBUG -D_GLIBCXX_ASSERTIONS")
   add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function
                       "-fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt")
   # Linking as C leaves out ASan's own `new`, which aborts where the real program's throws.
   add_link_options(-fsanitize=address,undefined --driver-mode=gcc)
   link_libraries(stdc++ m)
+elseif(ASSAY_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -DNDEBUG")
+  add_compile_options(-fsanitize=${ASSAY_SANITIZE})
+  add_link_options(-fsanitize=${ASSAY_SANITIZE})
 endif()
 
 find_program(CCACHE ccache)
