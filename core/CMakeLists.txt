@@ -2,9 +2,10 @@ assay_layer(core)
 target_link_libraries(assay_core PUBLIC fmt::fmt PRIVATE Eigen3::Eigen PkgConfig::highway PkgConfig::xxhash TBB::tbb)
 
 # One SIMD source is compiled for AVX-512, AVX2 and the baseline, and chosen when the program runs.
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O3)
 target_compile_definitions(assay_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)")
 if(ASSAY_SANITIZE)
   set_source_files_properties(memory.cc PROPERTIES COMPILE_DEFINITIONS ASSAY_SANITIZE)
+else()
+  file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O3)
 endif()

@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("ASSAY", ROOT / "build" / "assay")).resolve()
 
 
 class Assay:
     """Runs the program in a test's own folder, with a cache of its own."""
 
     def __init__(self, folder):
-        self.path = Path(os.environ.get("ASSAY", ROOT / "build" / "assay")).resolve()
+        self.path = PROGRAM
         self.folder = folder
         self.env = {**os.environ, "XDG_CACHE_HOME": str(folder / ".cache")}
 

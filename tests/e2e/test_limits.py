@@ -1,5 +1,6 @@
 """Hostile sizes and shapes of graph, under a memory cap: a clear error or the right result, and never a signal."""
 
+import os
 import resource
 from itertools import pairwise
 
@@ -15,7 +16,8 @@ INT32_MIN, INT64_MIN, INT64_MAX = -(2**31), -(2**63), 2**63 - 1
 
 
 def cap_memory():
-    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+    if "max_allocation_size_mb" not in os.environ.get("ASAN_OPTIONS", ""):
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from conftest import ROOT
+from conftest import PROGRAM, ROOT
 
 COUNT = int(os.environ.get("ASSAY_RANDOM_GRAPHS", "60"))
 SHARDS = max(COUNT // 500, 1)
@@ -21,7 +21,7 @@ SHARDS = max(COUNT // 500, 1)
 def graphs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("graphs")
     settings = {"ASSAY_RANDOM_GRAPHS": str(COUNT), "ASSAY_RANDOM_FOLDER": str(folder)}
-    command = [ROOT / "build/tests/passes_tests", "--gtest_filter=RandomGraphs.TextRoundTrips"]
+    command = [PROGRAM.parent / "tests/passes_tests", "--gtest_filter=RandomGraphs.TextRoundTrips"]
     subprocess.run(command, cwd=ROOT, env={**os.environ, **settings}, check=True, capture_output=True)
     return sorted(folder.iterdir())
 

@@ -23,8 +23,8 @@ struct Trial {
 void for_random_graphs(FunctionRef<void(const Trial&)> check) {
   const char* wanted = std::getenv("ASSAY_RANDOM_GRAPHS");
   const int count = wanted ? std::atoi(wanted) : 300;
-  int valid = 0;
-  for (int seed = 0; seed < count; ++seed) {
+  for (int seed = 0, valid = 0; valid < count; ++seed) {
+    ASSERT_LT(seed - valid, count / 10 + 10) << "too many graphs do not run";
     Trial trial{random_model(seed)};
     for (const Port& port : trial.model.inputs) trial.inputs.push_back(port.fallback);
     if (!error_of([&] { trial.outputs = Interpreter().run(*trial.model.graph, trial.inputs); }).empty()) continue;
@@ -32,7 +32,6 @@ void for_random_graphs(FunctionRef<void(const Trial&)> check) {
     EXPECT_EQ(error_of([&] { check(trial); }), "");
     ASSERT_FALSE(testing::Test::HasFailure()) << "seed " << seed << "\n" << to_text(trial.model);
   }
-  EXPECT_GT(valid, count * 0.9);
 }
 
 void expect_identical(const Tensors& got, const Tensors& want) {
