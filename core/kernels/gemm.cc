@@ -102,7 +102,8 @@ class Product {
 
     Strip<T> strip{.a_stride = a_.row_stride,
                    .row_offsets = a_.row_offsets ? a_.row_offsets + row : nullptr,
-                   .prefetch_step = round_up(ceil_div(width * sizeof(T), tiles), 2),
+                   .prefetch_step = std::min(round_up(ceil_div(width * sizeof(T), tiles), 2),
+                                             prefetches_per_step(vectors) * kCacheLine),
                    .c = sums,
                    .c_stride = width,
                    .last_lanes = kernels_.lanes};
@@ -192,6 +193,9 @@ void multiply(const LeftMatrix<T>& a, const MatrixView& b, T* c, int64_t c_strid
 
 template class PackedMatrix<float>;
 template class PackedMatrix<double>;
+template class PackedMatrix<ByteQuad>;
+template void multiply(const LeftMatrix<ByteQuad>&, const PackedMatrix<ByteQuad>&, ByteQuad*, int64_t,
+                       const Epilogue<ByteQuad>&);
 template void multiply(const LeftMatrix<float>&, const PackedMatrix<float>&, float*, int64_t, const Epilogue<float>&);
 template void multiply(const LeftMatrix<float>&, const MatrixView&, float*, int64_t, const Epilogue<float>&);
 template void multiply(const LeftMatrix<double>&, const PackedMatrix<double>&, double*, int64_t,

@@ -10,6 +10,10 @@ namespace assay {
 
 struct Activation;
 
+/// A third element type, where `has_byte_products()`: four bytes, unsigned in A and signed in B, whose products are
+/// added to a sum of 32 bits.
+using ByteQuad = int32_t;
+
 /// A matrix where it lies, at any alignment. Strides count elements.
 struct MatrixView {
   const void* data;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/error.h"
 #include "core/kernels/blocking.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -24,15 +25,48 @@ constexpr int tile_rows(int vectors) {
   return vectors == kPanelVectors ? 6 : kMaxTileRows;
 }
 
+template <class V>
+HWY_INLINE V add_product(V a, V b, V sum) {
+  return hn::MulAdd(a, b, sum);
+}
+
+#if HWY_TARGET == HWY_AVX3
+// Highway has no such op yet, and the intrinsic would need a target of its own.
+HWY_INLINE Vector<ByteQuad> add_product(Vector<ByteQuad> a, Vector<ByteQuad> b, Vector<ByteQuad> sum) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+#endif
+
 #define ASSAY_FOR_TILE(r, v) \
   HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v)
+
+/// `load_first` and `store_first` for one count. AVX-512 needs no branch for it, and its mask is made once.
+template <class T>
+class FirstLanes {
+ public:
+  HWY_INLINE explicit FirstLanes(int64_t count) : count_(count), mask_(hn::FirstN(Tag<T>(), count)) {}
+
+  HWY_INLINE Vector<T> load(const T* from) const {
+    return HWY_TARGET == HWY_AVX3 ? hn::MaskedLoad(mask_, Tag<T>(), from) : load_first(from, count_);
+  }
+  HWY_INLINE void store(Vector<T> value, T* to) const {
+    HWY_TARGET == HWY_AVX3 ? hn::BlendedStore(value, mask_, Tag<T>(), to) : store_first(value, to, count_);
+  }
+
+ private:
+  int64_t count_;
+  hn::Mask<Tag<T>> mask_;
+};
 
 template <class T, int kRows, int kVectors>
 HWY_INLINE void finish_tile(const Strip<T>& strip, int64_t row, Vector<T> (&sums)[kRows][kVectors]) {
   const Tag<T> d;
   constexpr int kStep = kLanes<T>;
-  int64_t lanes[kVectors];
-  HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) lanes[v] = v + 1 < kVectors ? kStep : strip.last_lanes;
+  const FirstLanes<T> last(strip.last_lanes);
+  const auto load = [&](const T* from, int v) HWY_ATTR {
+    return v + 1 < kVectors ? hn::LoadU(d, from + v * kStep) : last.load(from + v * kStep);
+  };
 
   if (strip.earlier_sums) {
     const T* earlier = strip.earlier_sums + row * kVectors * kStep;
@@ -40,13 +74,13 @@ HWY_INLINE void finish_tile(const Strip<T>& strip, int64_t row, Vector<T> (&sums
   }
   if (strip.bias) {
     Vector<T> bias[kVectors];
-    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) bias[v] = load_first(strip.bias + v * kStep, lanes[v]);
+    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) bias[v] = load(strip.bias, v);
     ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(sums[r][v], bias[v]);
   }
   if (strip.residual) {
     const int64_t stride = strip.residual_stride;
     const T* residual = strip.residual + row * stride;
-    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(sums[r][v], load_first(residual + r * stride + v * kStep, lanes[v]));
+    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(sums[r][v], load(residual + r * stride, v));
   }
   if (strip.clamp) {
     const auto low = hn::Set(d, static_cast<T>(strip.clamp->low)), high = hn::Set(d, static_cast<T>(strip.clamp->high));
@@ -54,14 +88,17 @@ HWY_INLINE void finish_tile(const Strip<T>& strip, int64_t row, Vector<T> (&sums
   }
   const int64_t stride = strip.c_stride;
   T* c = strip.c + row * stride;
-  ASSAY_FOR_TILE(r, v) store_first(sums[r][v], c + r * stride + v * kStep, lanes[v]);
+  ASSAY_FOR_TILE(r, v) {
+    T* to = c + r * stride + v * kStep;
+    v + 1 < kVectors ? hn::StoreU(sums[r][v], d, to) : last.store(sums[r][v], to);
+  }
 }
 
 template <class T, int kRows, int kVectors>
 void multiply_tiles(Strip<T>& strip, int64_t row, int64_t tiles) {
   const Tag<T> d;
-  constexpr int kPrefetches = kVectors > 2 ? 2 : 1;
-  const int64_t prefetch_step = std::min<int64_t>(strip.prefetch_step / kPrefetches, kCacheLine);
+  constexpr int kPrefetches = prefetches_per_step(kVectors);
+  const int64_t prefetch_step = strip.prefetch_step / kPrefetches;
   for (; tiles > 0; --tiles, row += kRows) {
     const T* a[kRows];
     HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) {
@@ -77,7 +114,7 @@ void multiply_tiles(Strip<T>& strip, int64_t row, int64_t tiles) {
       Vector<T> weights[kVectors];
       HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) weights[v] = hn::Load(d, b + v * kLanes<T>);
       b += kVectors * kLanes<T>;
-      ASSAY_FOR_TILE(r, v) sums[r][v] = hn::MulAdd(hn::Set(d, a[r][*offset]), weights[v], sums[r][v]);
+      ASSAY_FOR_TILE(r, v) sums[r][v] = add_product(hn::Set(d, a[r][*offset]), weights[v], sums[r][v]);
     }
     strip.prefetch = prefetch;
     finish_tile<T, kRows, kVectors>(strip, row, sums);
@@ -178,6 +215,14 @@ const TileKernels<T>& target_kernels() {
   return kKernels<T>;
 }
 
+const TileKernels<ByteQuad>& byte_kernels() {
+#if HWY_TARGET == HWY_AVX3
+  return kKernels<ByteQuad>;
+#else
+  fail("this instruction set has no products of bytes");
+#endif
+}
+
 }  // namespace
 }  // namespace assay::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -188,6 +233,11 @@ namespace assay {
 template <class T>
 const TileKernels<T>& tile_kernels() {
   return ASSAY_DISPATCH(target_kernels<T>)();
+}
+
+template <>
+const TileKernels<ByteQuad>& tile_kernels() {
+  return ASSAY_DISPATCH(byte_kernels)();
 }
 
 template const TileKernels<float>& tile_kernels();

@@ -10,6 +10,7 @@ namespace assay {
 
 inline constexpr int kMaxTileRows = 8;
 inline constexpr int kMaxTileVectors = 4;
+constexpr int prefetches_per_step(int64_t vectors) { return vectors > 2 ? 2 : 1; }
 
 /// Rows of A times one block of one panel of B. Pointers are to row 0 of the strip.
 template <class T>
@@ -50,5 +51,7 @@ struct TileKernels {
 /// For the best instruction set of this processor.
 template <class T>
 const TileKernels<T>& tile_kernels();
+template <>
+const TileKernels<ByteQuad>& tile_kernels();
 
 }  // namespace assay

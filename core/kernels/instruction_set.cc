@@ -45,6 +45,14 @@ std::string_view to_string(InstructionSet set) {
 
 InstructionSet instruction_set() { return chosen(); }
 
+bool has_byte_products() {
+#if defined(__x86_64__)
+  return chosen() == InstructionSet::avx512 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
 InstructionSet limit_instruction_set(InstructionSet limit) { return chosen() = std::min(best_supported(), limit); }
 
 }  // namespace assay

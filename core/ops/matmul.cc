@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/kernels/blocking.h"
+#include "core/kernels/byte_matrix.h"
 #include "core/ops/ops.h"
 #include "core/ops/products.h"
 
@@ -132,6 +133,22 @@ Kernel wrapping_matmul(const Products& products) {
   };
 }
 
+/// Runs on bytes whenever both operands fit them, and otherwise through `fallback`.
+Kernel byte_matmul(const Signature& signature, const Products& products, Kernel fallback) {
+  const Tensor* weight = signature.weight(1);
+  if (weight == nullptr || products.count != 1 || products.a.is_transposed) return fallback;
+  const auto bytes = signature.packed(1, products.b.is_transposed ? "transposed bytes" : "bytes", [&] {
+    MatrixView integers = products.right<int32_t>(*weight, 0);
+    integers.data = weight->data<int32_t>();
+    return ByteMatrix::of(integers);
+  });
+  if (!*bytes) return fallback;
+  return [bytes, rows = products.a.rows, fallback = std::move(fallback)](Inputs in, Outputs out) {
+    const int32_t* bias = in.size() > 2 ? in[2]->data<int32_t>() : nullptr;
+    if (!(*bytes)->multiply(in[0]->data<int32_t>(), rows, bias, out[0]->mutable_data<int32_t>())) fallback(in, out);
+  };
+}
+
 Kernel prepare_plain_matmul(const Signature& signature) {
   if (signature.has_input(2) && signature.shape(1).rank() == 1) {
     // The output's last axis is then not that of the product's columns.
@@ -142,9 +159,11 @@ Kernel prepare_plain_matmul(const Signature& signature) {
   }
   if (is_float(signature.dtype(0))) return prepare_matmul(signature, Fusion::plain(signature));
   const Products products(signature);
-  return prepare_through_floats(
-      signature, products.b.rows, products.b.row_stride(),
-      signature.dtype(0) == DType::i32 ? wrapping_matmul<uint32_t>(products) : wrapping_matmul<uint64_t>(products));
+  const auto through_floats = [&](Kernel fallback) {
+    return prepare_through_floats(signature, products.b.rows, products.b.row_stride(), std::move(fallback));
+  };
+  if (signature.dtype(0) != DType::i32) return through_floats(wrapping_matmul<uint64_t>(products));
+  return byte_matmul(signature, products, through_floats(wrapping_matmul<uint32_t>(products)));
 }
 
 double matmul_flops(const Signature& signature) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 
 namespace assay {
 namespace {
@@ -51,13 +52,17 @@ void check_bias(const Inference& node, Dim length) {
 }
 
 Kernel prepare_through_floats(const Signature& signature, int64_t depth, int64_t step, Kernel fallback) {
-  std::shared_ptr<const FloatWeights> constant;
+  std::shared_ptr<const std::shared_future<std::shared_ptr<const FloatWeights>>> constant;
   if (const Tensor* weight = signature.weight(1)) {
+    // Made on first use, since a product of bytes may never need it.
+    const auto convert = [integers = *weight, depth, step] {
+      return std::make_shared<const FloatWeights>(integers, depth, step);
+    };
     constant = signature.packed(1, fmt::format("floats {} {}", depth, step),
-                                [&] { return FloatWeights(*weight, depth, step); });
+                                [&] { return std::async(std::launch::deferred, convert).share(); });
   }
   return [=, op = &signature.op, attrs = signature.attrs, fallback = std::move(fallback)](Inputs in, Outputs out) {
-    const auto weights = constant ? constant : std::make_shared<FloatWeights>(*in[1], depth, step);
+    const auto weights = constant ? constant->get() : std::make_shared<const FloatWeights>(*in[1], depth, step);
     const double bound =
         std::max(largest_magnitude(*in[0]), 1.0) * weights->gain + (in.size() > 2 ? largest_magnitude(*in[2]) : 0);
     if (bound > kExactInDouble) return fallback(in, out);

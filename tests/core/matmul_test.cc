@@ -93,21 +93,47 @@ TEST(MatMul, ReadsMisalignedWeights) {
   });
 }
 
+void expect_exact_product(const Tensor& a, const Tensor& b, const Tensor& bias) {
+  const int64_t rows = a.dim(0), depth = a.dim(1), columns = b.dim(1);
+  const std::vector<uint64_t> left = a.to_vector<uint64_t>(), right = b.to_vector<uint64_t>();
+  std::vector<uint64_t> sums(rows * columns);
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    sums[i] = bias.at<uint64_t>(i % columns);
+    for (int64_t k = 0; k < depth; ++k) sums[i] += left[i / columns * depth + k] * right[k * columns + i % columns];
+  }
+  const Tensor want = Tensor::of({rows, columns}, sums, a.dtype());
+  EXPECT_TRUE(is_identical(compute(op::kMatMul, {a, b, bias}), want));
+  EXPECT_TRUE(is_identical(with_packed_weights({a, b, bias}), want));
+  EXPECT_TRUE(is_identical(with_packed_weights({a, transposed(b), bias}, {{"transpose_b", true}}), want));
+}
+
 TEST(MatMul, IntegersAreExactAndWrap) {
   // Sums that fit a float, a double, and neither.
   for (const double reach : {100.0, 1e6, 2e9}) {
     for (const DType dtype : {DType::i32, DType::i64}) {
-      const Tensor a = random_tensor({3, 40}, 1, dtype, -reach, reach),
-                   b = random_tensor({40, 5}, 2, dtype, -reach, reach);
-      const Tensor bias = random_tensor({5}, 3, dtype, -reach, reach);
-      std::vector<uint64_t> want(15);
-      for (int i = 0; i < 15; ++i) {
-        want[i] = bias.at<uint64_t>(i % 5);
-        for (int k = 0; k < 40; ++k) want[i] += a.at<uint64_t>(i / 5 * 40 + k) * b.at<uint64_t>(k * 5 + i % 5);
+      expect_exact_product(random_tensor({3, 40}, 1, dtype, -reach, reach),
+                           random_tensor({40, 5}, 2, dtype, -reach, reach),
+                           random_tensor({5}, 3, dtype, -reach, reach));
+    }
+  }
+}
+
+TEST(MatMul, BytesAreExactWhateverTheirZeroPoints) {
+  // The last two spans are one too wide for a byte, and so far from zero that sums wrap.
+  const std::pair<int, int> spans[] = {{0, 255},  {-128, 127}, {-37, 218},
+                                       {-255, 0}, {-128, 128}, {2'000'000'000, 2'000'000'255}};
+  const auto spanning = [](const Dims& dims, int seed, std::pair<int, int> span) {
+    Tensor values = random_tensor(dims, seed, DType::i32, span.first, span.second);
+    values.mutable_data<int32_t>()[0] = span.first;
+    values.mutable_data<int32_t>()[(dims[0] - 1) * dims[1]] = span.second;
+    return values;
+  };
+  for (const Dims& size : {Dims{1, 1, 1}, Dims{7, 18, 70}, Dims{2, 1601, 3}}) {
+    for (const auto& left : spans) {
+      for (const auto& right : spans) {
+        expect_exact_product(spanning({size[0], size[1]}, 1, left), spanning({size[1], size[2]}, 2, right),
+                             random_tensor({size[2]}, 3, DType::i32, -1000, 1000));
       }
-      EXPECT_TRUE(is_identical(compute(op::kMatMul, {a, b, bias}), Tensor::of({3, 5}, want, dtype)));
-      EXPECT_TRUE(is_identical(with_packed_weights({a, transposed(b), bias}, {{"transpose_b", true}}),
-                               Tensor::of({3, 5}, want, dtype)));
     }
   }
 }
