@@ -45,10 +45,13 @@ def floats(name: str, *shape: int | str) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
 
-def loop_over_rows(steps: int, width: int, recurrent: bool, step: Callable[[Graph, str], str]) -> onnx.GraphProto:
-    """A Loop whose `step` maps row i of x, and the state "h" if it is recurrent, to row i of the result."""
-    body, main = Graph("body_"), Graph("main_")
-    result = step(body, body.add("Gather", "x", "i"))
+Step = Callable[[Graph, str], str]
+
+
+def add_loop(main: Graph, rows: str, steps: int, width: int, recurrent: bool, step: Step) -> str:
+    """A Loop whose `step` maps row i, and the state "h" if it is recurrent, to row i of the result."""
+    body = Graph(f"body{len(main.nodes)}_", seed=len(main.nodes))
+    result = step(body, body.add("Gather", rows, "i"))
     flag = [helper.make_tensor_value_info(name, TensorProto.BOOL, []) for name in ("go", body.add("Identity", "go"))]
     inputs = [helper.make_tensor_value_info("i", TensorProto.INT64, []), flag[0]]
     outputs = [flag[1], floats(result, 1, width)]
@@ -57,18 +60,24 @@ def loop_over_rows(steps: int, width: int, recurrent: bool, step: Callable[[Grap
         inputs.append(floats("h", 1, width))
         outputs.append(floats(body.add("Identity", result), 1, width))
         operands.append(main.constant(np.zeros((1, width), np.float32)))
-    y = main.add_many("Loop", operands, 1 + recurrent, body=body.finish(inputs, outputs))[-1]
-    return main.finish([floats("x", steps, 1, width)], [floats(y, steps, 1, width)])
+    return main.add_many("Loop", operands, 1 + recurrent, body=body.finish(inputs, outputs))[-1]
+
+
+def loops_over_rows(steps: int, width: int, recurrent: bool, *layers: Step) -> onnx.GraphProto:
+    main, rows = Graph("main_"), "x"
+    for step in layers:
+        rows = add_loop(main, rows, steps, width, recurrent, step)
+    return main.finish([floats("x", steps, 1, width)], [floats(rows, steps, 1, width)])
 
 
 def independent_loop(steps: int = 1000, width: int = 128) -> onnx.GraphProto:
     def step(g: Graph, x: str) -> str:
         return g.add("Tanh", g.dense(g.add("Relu", g.dense(x, width, 2 * width)), 2 * width, width))
 
-    return loop_over_rows(steps, width, False, step)
+    return loops_over_rows(steps, width, False, step)
 
 
-def recurrent_loop(steps: int = 500, width: int = 128) -> onnx.GraphProto:
+def recurrent_loop(steps: int = 500, width: int = 128, layers: int = 1) -> onnx.GraphProto:
     def gru(g: Graph, x: str) -> str:
         xz, xr, xn = g.add_many("Split", [g.dense(x, width, 3 * width)], 3, axis=1)
         hz, hr, hn = g.add_many("Split", [g.dense("h", width, 3 * width)], 3, axis=1)
@@ -76,7 +85,17 @@ def recurrent_loop(steps: int = 500, width: int = 128) -> onnx.GraphProto:
         n = g.add("Tanh", g.add("Add", xn, g.add("Mul", r, hn)))
         return g.add("Add", n, g.add("Mul", z, g.add("Sub", "h", n)))
 
-    return loop_over_rows(steps, width, True, gru)
+    return loops_over_rows(steps, width, True, *[gru] * layers)
+
+
+def joined_loop(steps: int = 500, width: int = 128) -> onnx.GraphProto:
+    """One product takes the input and the state together, as in TensorFlow's cells."""
+
+    def cell(g: Graph, x: str) -> str:
+        z, n = g.add_many("Split", [g.dense(g.add("Concat", x, "h", axis=1), 2 * width, 2 * width)], 2, axis=1)
+        return g.add("Add", "h", g.add("Mul", g.add("Sigmoid", z), g.add("Sub", g.add("Tanh", n), "h")))
+
+    return loops_over_rows(steps, width, True, cell)
 
 
 def towers(count: int = 32, depth: int = 6, width: int = 128, rows: int = 1) -> onnx.GraphProto:
@@ -99,6 +118,8 @@ def small_mlp() -> onnx.GraphProto:
 WORKLOADS: dict[str, tuple[Callable[[], onnx.GraphProto], int]] = {
     "independent_loop": (independent_loop, 8),
     "recurrent_loop": (recurrent_loop, 8),
+    "stacked_loops": (lambda: recurrent_loop(layers=3), 8),
+    "joined_loop": (joined_loop, 8),
     "towers": (towers, 8),
     "wide_towers": (lambda: towers(width=64, rows=16), 8),
     "small_mlp": (small_mlp, 100_000),

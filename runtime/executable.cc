@@ -6,6 +6,7 @@
 #include "passes/pipeline.h"
 #include "runtime/batching.h"
 #include "runtime/loops.h"
+#include "runtime/recurrences.h"
 
 namespace assay {
 namespace {
@@ -35,6 +36,15 @@ Executable::Executable(std::unique_ptr<Graph> graph, std::vector<bool> varies, R
       single_(with_split_loops(graph_->clone()), context),
       has_static_outputs_(all_static(graph_->outputs())),
       preferred_batch_(choose_batch()) {}
+
+const Plan& Executable::plan_for_threads() const {
+  if (available_threads() == 1) return single_;
+  std::call_once(has_staggered_, [&] {
+    std::unique_ptr<Graph> graph = with_staggered_loops(*graph_, context_.options.max_trips);
+    if (graph) staggered_ = std::make_unique<Plan>(with_split_loops(std::move(graph)), context_);
+  });
+  return staggered_ ? *staggered_ : single_;
+}
 
 // Merging shares the fixed costs, but multiplies the memory that a run walks through.
 int64_t Executable::choose_batch() const {

@@ -16,6 +16,8 @@ class Executable {
   Executable(std::unique_ptr<Graph> graph, std::vector<bool> varies, RunContext& context);
 
   const Plan& plan() const { return single_; }
+  /// The fastest for one run that has the available threads to itself.
+  const Plan& plan_for_threads() const;
   /// How many runs are worth merging; 1 if none are.
   int64_t preferred_batch() const { return preferred_batch_; }
   /// The estimate for `count` runs, merged as far as that is preferred.
@@ -39,6 +41,8 @@ class Executable {
   Plan single_;
   bool has_static_outputs_;
   int64_t preferred_batch_;
+  mutable std::once_flag has_staggered_;
+  mutable std::unique_ptr<Plan> staggered_;  // Null unless there are stacked loops.
   mutable std::mutex mutex_;
   mutable std::map<int64_t, std::unique_ptr<Plan>> merged_;
 };

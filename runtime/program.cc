@@ -7,6 +7,7 @@
 #include "runtime/executable.h"
 #include "runtime/lowering.h"
 #include "runtime/program_state.h"
+#include "runtime/recurrences.h"
 #include "runtime/trace.h"
 
 namespace assay {
@@ -28,6 +29,12 @@ Dims shape_key(std::span<const Tensor> inputs, int skipped) {
     key.insert(key.end(), input.dims().begin() + skipped, input.dims().end());
   }
   return key;
+}
+
+int64_t elements_in(const Tensors& sample) {
+  int64_t count = 0;
+  for (const Tensor& input : sample) count += input.is_list() ? 0 : input.size();
+  return count;
 }
 
 void bind_inputs(Graph& graph, std::span<const Tensor> inputs, int skipped) {
@@ -81,6 +88,7 @@ Program::Program(const Graph& graph, const ProgramOptions& options) : state_(std
     if (!value->is_input()) value->names.clear();  // Each plan would copy them for nothing.
   }
   simplify_exactly(*state_->graph);
+  separate_joined_products(*state_->graph);
   lower_for_runtime(*state_->graph);
 }
 
@@ -89,7 +97,7 @@ Program::~Program() = default;
 
 Tensors Program::run(std::span<const Tensor> inputs) const {
   const std::shared_ptr<const Executable> executable = state_->executable(inputs, 0);
-  return Frame(executable->plan()).run_and_keep(inputs);
+  return Frame(executable->plan_for_threads()).run_and_keep(inputs);
 }
 
 Tensors Program::run_stacked(std::span<const Tensor> inputs, int64_t samples) const {
@@ -114,7 +122,9 @@ std::vector<Tensors> Program::run_many(std::span<const Tensors> samples) const {
     for (size_t i = 0; i < members.size(); i += size)
       groups.emplace_back(&members[i], std::min(size, members.size() - i));
   }
-  std::sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) { return a[0] < b[0]; });
+  // The longest first, so that the threads end together.
+  std::ranges::stable_sort(groups, std::greater(),
+                           [&](auto group) { return group.size() * elements_in(samples[group[0]]); });
 
   std::vector<Tensors> results(samples.size());
   const int64_t in_full_rounds = std::ssize(groups) - std::ssize(groups) % threads;

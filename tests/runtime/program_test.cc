@@ -9,6 +9,7 @@
 #include "runtime/batching.h"
 #include "runtime/interpreter.h"
 #include "runtime/loops.h"
+#include "runtime/recurrences.h"
 #include "tests/core/op_test.h"
 
 namespace assay {
@@ -22,6 +23,22 @@ constexpr char kRecurrentLoop[] = R"(graph(%x: f32[9,2,8]) {
     return true, %next, Add(MatMul(%next, random(3):f32[16,8]), %row), %next
   }
   return %last, %ys, %hs
+})";
+
+// The last loop reads both of the others, and 37 steps do not divide evenly.
+constexpr char kStackedLoops[] = R"(graph(%x: f32[37,64]) {
+  %a, %as = Loop(37, true, 0:f32[64], %x; carried=1, sliced=1) (%i: i64[], %h: f32[64], %row: f32[64]) {
+    %next = Tanh(Add(MatMul(%row, random(1):f32[64,64]), MatMul(%h, random(2):f32[64,64])))
+    return true, %next, %next
+  }
+  %b, %bs = Loop(37, true, 1:f32[64], %as; carried=1, sliced=1) (%i: i64[], %h: f32[64], %row: f32[64]) {
+    %next = Tanh(Add(MatMul(%row, random(3):f32[64,64]), MatMul(%h, random(4):f32[64,64])))
+    return true, %next, %next
+  }
+  %c = Loop(37, true, %a, %bs, %as; carried=1, sliced=2) (%i: i64[], %h: f32[64], %p: f32[64], %q: f32[64]) {
+    return true, Sub(Mul(%h, %p), %q)
+  }
+  return %a, %bs, %c
 })";
 
 // Each takes floats of static shape. Between them they reach every rule for merging runs, and every kind of step.
@@ -93,6 +110,7 @@ constexpr const char* kGraphs[] = {
       return MatMul(Select(IsNan(%p), 0.0, %p), %k)
     })",
     kRecurrentLoop,
+    kStackedLoops,
 };
 
 std::vector<Tensors> random_samples(const Graph& graph, int count) {
@@ -159,6 +177,38 @@ TEST(Loops, OnlyTheRecurrenceStaysInSequence) {
     EXPECT_EQ(std::count_if(body.begin(), body.end(), [](const Node* inner) { return inner->is(op::kMatMul); }), 1);
   }
   EXPECT_THAT(independent, testing::ElementsAre(true, false, true));
+}
+
+TEST(Loops, AStackedLoopStartsBeforeTheOneBelowEnds) {
+  const std::unique_ptr<Graph> graph = with_staggered_loops(*parse_model(kStackedLoops).graph, 37);
+  ASSERT_TRUE(graph);
+  verify(*graph);
+  const Node& above = *graph->outputs()[1]->producer_if(op::kConcat)->input(0)->producer();
+  const Node& below = *above.input(3)->producer();
+  EXPECT_TRUE(below.is(op::kLoop));
+  EXPECT_EQ(below.input(0)->known()->item<int64_t>(), 18);
+  EXPECT_FALSE(with_staggered_loops(*parse_model(kStackedLoops).graph, 36));
+  EXPECT_FALSE(with_staggered_loops(*parse_model(kRecurrentLoop).graph, 37));
+}
+
+TEST(Loops, TheInputsShareOfAJoinedProductIsHoisted) {
+  for (const char* product : {"MatMul(Concat(%row, %h; axis=1), random(1):f32[8,5], random(2):f32[5])",
+                              "MatMul(Concat(%h, %row; axis=-1), random(1):f32[5,8]; transpose_b=1)"}) {
+    const Model model = parse_model(fmt::format(R"(graph(%x: f32[9,2,3]) {{
+      %y = Loop(9, true, 0:f32[2,5], %x; carried=1, sliced=1) (%i: i64[], %h: f32[2,5], %row: f32[2,3]) {{
+        return true, Tanh({})
+      }}
+      return %y
+    }})",
+                                                product));
+    const std::vector<Tensors> samples = random_samples(*model.graph, 9);
+    const Program program(*model.graph);
+    EXPECT_TRUE(is_close(program.run(samples[0])[0], Interpreter().run(*model.graph, samples[0])[0], 0, 1e-5));
+    expect_identical(program.run_many(samples)[0], program.run(samples[0]));
+    separate_joined_products(*model.graph);
+    split_loops(*model.graph);
+    EXPECT_TRUE(has_independent_iterations(*model.graph->nodes().front()));
+  }
 }
 
 TEST(Loops, CarriedValuesSwapAndScansStack) {
