@@ -247,6 +247,18 @@ void add_report(CLI::App& app, Arguments& arguments) {
   report.path("--baseline", "Say what changed since this JSON report", arguments.baseline);
 }
 
+/// Only the chosen one, if there is one: describing them all would take a tenth of a small check.
+void add_commands(CLI::App& app, Arguments& arguments, std::string_view chosen) {
+  using Entry = std::pair<std::string_view, void (*)(CLI::App&, Arguments&)>;
+  static constexpr Entry kCommands[] = {{"check", add_check},     {"diff", add_diff},     {"run", add_run},
+                                        {"convert", add_convert}, {"reduce", add_reduce}, {"bench", add_bench},
+                                        {"inspect", add_inspect}, {"report", add_report}};
+  const bool is_chosen = std::ranges::count(kCommands, chosen, &Entry::first) > 0;
+  for (const auto& [name, add] : kCommands) {
+    if (!is_chosen || name == chosen) add(app, arguments);
+  }
+}
+
 std::vector<CommandWords> words_of(const CLI::App& app) {
   std::vector<CommandWords> commands;
   for (const CLI::App* command : app.get_subcommands([](const CLI::App* each) { return !each->get_group().empty(); })) {
@@ -266,8 +278,7 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
   app.set_version_flag("--version", producer_name());
   app.require_subcommand(0, 1);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
-  for (const auto add : {add_check, add_diff, add_run, add_convert, add_reduce, add_bench, add_inspect, add_report})
-    add(app, arguments);
+  add_commands(app, arguments, count > 1 ? words[1] : "");
   Command(app, arguments, "completion", "Print a script that completes assay's command line",
           "  source <(assay completion bash)")
       .operand("SHELL", "bash, zsh or fish")

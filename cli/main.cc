@@ -1,5 +1,6 @@
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include "cli/commands.h"
 #include "cli/interruption.h"
@@ -18,6 +19,7 @@ int run_program(int count, const char* const* words) {
   if (arguments->command == "worker") return serve_jobs();
   watch_for_interruption();
   if (arguments->threads > 0) set_thread_count(arguments->threads);
+  const std::jthread starter = arguments->threads == 1 ? std::jthread() : std::jthread(start_threads);
   Outputs outputs(*arguments);
   try {
     return run_command(*arguments, outputs);

@@ -1,5 +1,5 @@
 assay_layer(core)
-target_link_libraries(assay_core PUBLIC fmt::fmt PRIVATE Eigen3::Eigen PkgConfig::highway PkgConfig::xxhash TBB::tbb)
+target_link_libraries(assay_core PUBLIC fmt::fmt PRIVATE Eigen3::Eigen PkgConfig::highway assay::xxhash TBB::tbb)
 
 # One SIMD source is compiled for AVX-512, AVX2 and the baseline, and chosen when the program runs.
 target_compile_definitions(assay_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)")

@@ -32,6 +32,14 @@ void mark_used([[maybe_unused]] std::byte* start, [[maybe_unused]] size_t used, 
 #endif
 }
 
+// One call maps the pages far faster than a fault for each. Huge pages would be faster still on bare metal, but a
+// virtual machine gives idle ones back to its host, and then pays ten times as much for them.
+void map_ahead(std::byte* start, size_t size) {
+  unsigned char is_reused = 0;
+  mincore(start + size - kPage, kPage, &is_reused);
+  if ((is_reused & 1) == 0) madvise(start, size, MADV_POPULATE_WRITE);
+}
+
 // One block per depth of nesting, each as large as the largest request at that depth.
 struct ScratchStack {
   struct Block {
@@ -54,9 +62,7 @@ std::shared_ptr<std::byte> allocate_bytes(size_t size) {
   }
   std::byte* start = align(block.get(), kCacheLine);
   mark_used(start, size, block.get() + size + kCacheLine - 1);
-  // One call maps the pages far faster than a fault for each. Huge pages would be faster still on bare metal, but a
-  // virtual machine gives idle ones back to its host, and then pays ten times as much for them.
-  if (size >= kLargeBlock) madvise(align(start, kPage), std::min(size, kMappedAhead) - kPage, MADV_POPULATE_WRITE);
+  if (size >= kLargeBlock) map_ahead(align(start, kPage), (std::min(size, kMappedAhead) / kPage - 1) * kPage);
   return {std::move(block), start};
 }
 

@@ -55,6 +55,10 @@ void set_thread_count(int threads) {
 
 int thread_count() { return pool()->threads; }
 
+void start_threads() {
+  pool()->arena.enqueue([] {});
+}
+
 void run_in_arena(FunctionRef<void()> work) { pool()->arena.execute(work); }
 
 int available_threads() { return is_serial ? 1 : thread_count(); }
@@ -82,8 +86,9 @@ void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> work) {
   }
   std::mutex mutex;
   std::exception_ptr error;
-  std::atomic<int64_t> first_failure = count;
-  spread(count, [&](int64_t i) {
+  std::atomic<int64_t> first_failure = count, next = 0;
+  spread(count, [&](int64_t) {
+    const int64_t i = next++;  // In order, so that a caller can put long tasks first.
     try {
       if (i < first_failure) work(i);
     } catch (...) {

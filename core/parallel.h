@@ -12,6 +12,10 @@ namespace assay {
 void set_thread_count(int threads);
 int thread_count();
 
+/// Does what the first parallel work would have to do first: it takes half a millisecond, for which a program may have
+/// a thread to spare.
+void start_threads();
+
 /// Runs `work` inside that arena, so that the oneTBB algorithms which it calls use it.
 void run_in_arena(FunctionRef<void()> work);
 

@@ -6,6 +6,7 @@ if(protos)
 endif()
 target_include_directories(assay_formats SYSTEM PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>")
 target_link_libraries(assay_formats PUBLIC assay_core
-                      PRIVATE assay_hdf5 assay_protobuf PkgConfig::lzf PkgConfig::xxhash PkgConfig::zip PkgConfig::zlib
-                              pugixml::pugixml)
+                      PRIVATE assay::hdf5 assay::protobuf PkgConfig::lzf assay::xxhash assay::zlib
+                              assay::pugixml)
 set_source_files_properties(producer.cc PROPERTIES COMPILE_DEFINITIONS "ASSAY_VERSION=\"${PROJECT_VERSION}\"")
+set_source_files_properties(tensors/libzip.cc PROPERTIES COMPILE_DEFINITIONS "ASSAY_LIBZIP=\"${zip_soname}\"")

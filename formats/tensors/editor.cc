@@ -1,7 +1,7 @@
 #include "formats/tensors/editor.h"
+#include "formats/tensors/libzip.h"
 
 #include <fmt/format.h>
-#include <zip.h>
 
 #include "formats/onnx/onnx.h"
 #include "formats/producer.h"
@@ -28,14 +28,15 @@ std::string to_npy(const Tensor& tensor) {
 
 void replace_in_npz(const fs::path& path, const std::string& member, const Tensor& tensor) {
   const std::string bytes = to_npy(tensor);
-  std::unique_ptr<zip_t, decltype(&zip_discard)> archive(zip_open(path.c_str(), 0, nullptr), zip_discard);
+  std::unique_ptr<zip_t, decltype(&zip_discard)> archive(ASSAY_ZIP(zip_open)(path.c_str(), 0, nullptr),
+                                                         ASSAY_ZIP(zip_discard));
   if (!archive) fail("the archive cannot be opened");
-  zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
-  if (zip_file_add(archive.get(), member.c_str(), source, ZIP_FL_OVERWRITE) < 0) {
-    zip_source_free(source);
-    fail("{}", zip_strerror(archive.get()));
+  zip_source_t* source = ASSAY_ZIP(zip_source_buffer)(archive.get(), bytes.data(), bytes.size(), 0);
+  if (ASSAY_ZIP(zip_file_add)(archive.get(), member.c_str(), source, ZIP_FL_OVERWRITE) < 0) {
+    ASSAY_ZIP(zip_source_free)(source);
+    fail("{}", ASSAY_ZIP(zip_strerror)(archive.get()));
   }
-  if (zip_close(archive.get()) != 0) fail("{}", zip_strerror(archive.get()));
+  if (ASSAY_ZIP(zip_close)(archive.get()) != 0) fail("{}", ASSAY_ZIP(zip_strerror)(archive.get()));
   std::ignore = archive.release();
 }
 

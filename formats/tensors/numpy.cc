@@ -1,11 +1,10 @@
-#include <zip.h>
-
 #include <algorithm>
 #include <charconv>
 #include <fstream>
 #include <mutex>
 
 #include "core/limits.h"
+#include "formats/tensors/libzip.h"
 #include "formats/tensors/readers.h"
 
 namespace assay {
@@ -195,8 +194,8 @@ class ZipMember {
   static constexpr size_t kStepBytes = 1 << 16, kKeptBytes = 1 << 23;
 
   void restart() {
-    file_.reset(zip_fopen_index(archive_.get(), status_.index, 0));
-    if (!file_) fail("the archive cannot be read: {}", zip_strerror(archive_.get()));
+    file_.reset(ASSAY_ZIP(zip_fopen_index)(archive_.get(), status_.index, 0));
+    if (!file_) fail("the archive cannot be read: {}", ASSAY_ZIP(zip_strerror)(archive_.get()));
     recent_.clear();
     end_ = 0;
   }
@@ -204,10 +203,11 @@ class ZipMember {
   void advance() {
     if (recent_.size() >= 2 * kKeptBytes) recent_.erase(0, kKeptBytes);
     char step[kStepBytes];
-    const int64_t count = zip_fread(file_.get(), step, kStepBytes);
+    const int64_t count = ASSAY_ZIP(zip_fread)(file_.get(), step, kStepBytes);
     // Only a read past the end compares the checksum.
-    if (char none = 0; count <= 0 || (end_ + count >= status_.size && zip_fread(file_.get(), &none, 1) != 0)) {
-      fail("the archive is damaged: {}", zip_file_strerror(file_.get()));
+    if (char none = 0;
+        count <= 0 || (end_ + count >= status_.size && ASSAY_ZIP(zip_fread)(file_.get(), &none, 1) != 0)) {
+      fail("the archive is damaged: {}", ASSAY_ZIP(zip_file_strerror)(file_.get()));
     }
     recent_.append(step, count);
     end_ += count;
@@ -215,7 +215,7 @@ class ZipMember {
 
   std::shared_ptr<zip_t> archive_;
   zip_stat_t status_;
-  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_{nullptr, zip_fclose};
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_{nullptr, ASSAY_ZIP(zip_fclose)};
   std::string recent_;  // The bytes before `end_`.
   uint64_t end_ = 0;
 };
@@ -240,14 +240,15 @@ TensorFile open_npy_files(const std::vector<fs::path>& paths) {
 }
 
 TensorFile open_npz(const fs::path& path) {
-  zip_t* opened = zip_open(path.c_str(), ZIP_RDONLY, nullptr);
+  zip_t* opened = ASSAY_ZIP(zip_open)(path.c_str(), ZIP_RDONLY, nullptr);
   if (opened == nullptr) fail("it is not a whole zip archive: is it truncated?");
-  const std::shared_ptr<zip_t> archive(opened, zip_discard);
+  const std::shared_ptr<zip_t> archive(opened, ASSAY_ZIP(zip_discard));
 
   std::vector<StoredTensor> tensors;
-  for (int64_t i = 0; i < zip_get_num_entries(opened, 0); ++i) {
+  for (int64_t i = 0; i < ASSAY_ZIP(zip_get_num_entries)(opened, 0); ++i) {
     zip_stat_t status;
-    if (zip_stat_index(opened, i, 0, &status) != 0) fail("the archive is damaged: {}", zip_strerror(opened));
+    if (ASSAY_ZIP(zip_stat_index)(opened, i, 0, &status) != 0)
+      fail("the archive is damaged: {}", ASSAY_ZIP(zip_strerror)(opened));
     const std::string_view name = status.name;
     if (name.ends_with('/')) continue;
     if (!name.ends_with(".npy")) fail("it is not a NumPy archive: it holds '{}'", name);
