@@ -40,7 +40,8 @@ inline void write_file(const std::filesystem::path& path, std::string_view text)
 }
 
 /// Makes an output appear whole or not at all. Write to `path()`, and any companion files beside it, then `commit()`.
-/// Until then they lie in a hidden folder beside the target, which the destructor removes.
+/// Until then they lie in a hidden folder beside the target. The destructor removes that; if the process is killed
+/// first, the next output to the same target does.
 class StagedOutput {
  public:
   /// Fails if the target is one of `inputs`.
@@ -51,14 +52,22 @@ class StagedOutput {
 
   /// Has the target's file name.
   std::filesystem::path path() const { return folder_ / target_.filename(); }
-  /// Moves the companions into place, then the file itself. Fails first if that would replace an input.
+  /// Where to write a file that is to replace `other` in the same commit. That must lie on the target's file system.
+  std::filesystem::path add(const std::filesystem::path& other);
+  /// Moves all files into place, even if this process is killed meanwhile. Fails first if that would replace an input.
   void commit();
+
+  struct Move {
+    std::filesystem::path from, to;
+  };
 
  private:
   void refuse_input(const std::filesystem::path& destination) const;
 
   std::filesystem::path target_, folder_;
   std::vector<std::filesystem::path> inputs_;
+  std::vector<Move> others_;
+  int lock_ = -1;  // On the folder: it tells other processes that this one is still at work.
 };
 
 /// Removes the folders of all staged outputs, from any thread, before the process is ended. None commits afterwards.

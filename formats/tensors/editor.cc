@@ -77,14 +77,18 @@ void replace_in_hdf5(const fs::path& path, const std::string& member, const Tens
 
 }  // namespace
 
+const fs::path& TensorFileEditor::copy_of(const fs::path& file) {
+  fs::path& copy = copies_[file];
+  if (!copy.empty()) return copy;
+  copy = staged_ ? staged_->add(file) : staged_.emplace(file).path();
+  write_file(copy, MappedFile::open(file)->contents());
+  fs::permissions(copy, fs::status(file).permissions() | fs::perms::owner_write);
+  return copy;
+}
+
 void TensorFileEditor::replace(const Location& location, const Tensor& tensor) {
   if (location.container == Location::Container::none) fail("tensors in memory cannot be recorded again");
-  const auto [entry, is_first] = copies_.try_emplace(location.file, location.file);
-  const fs::path copy = entry->second.path();
-  if (is_first) {
-    write_file(copy, MappedFile::open(location.file)->contents());
-    fs::permissions(copy, fs::status(location.file).permissions() | fs::perms::owner_write);
-  }
+  const fs::path& copy = copy_of(location.file);
   within([&] { return "while writing " + location.file.string(); },
          [&] {
            if (location.container == Location::Container::hdf5) return replace_in_hdf5(copy, location.member, tensor);
@@ -96,7 +100,7 @@ void TensorFileEditor::replace(const Location& location, const Tensor& tensor) {
 }
 
 void TensorFileEditor::commit() {
-  for (auto& [path, copy] : copies_) copy.commit();
+  if (staged_) staged_->commit();
 }
 
 }  // namespace assay

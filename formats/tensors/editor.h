@@ -2,20 +2,25 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 
 #include "formats/files.h"
 #include "formats/tensors/tensor_file.h"
 
 namespace assay {
 
-/// Replaces stored tensors, and keeps all else that their files hold. It works on copies until `commit`.
+/// Replaces stored tensors, and keeps all else that their files hold. It works on copies, and `commit` puts all
+/// of them in place together.
 class TensorFileEditor {
  public:
   void replace(const Location& location, const Tensor& tensor);
   void commit();
 
  private:
-  std::map<std::filesystem::path, StagedOutput> copies_;
+  const std::filesystem::path& copy_of(const std::filesystem::path& file);
+
+  std::optional<StagedOutput> staged_;
+  std::map<std::filesystem::path, std::filesystem::path> copies_;
 };
 
 }  // namespace assay

@@ -1,5 +1,6 @@
 """Each command and shared option, the exit codes, and outputs that are whole or absent."""
 
+import contextlib
 import json
 import os
 import pty
@@ -12,7 +13,7 @@ import h5py
 import numpy as np
 import pytest
 from conftest import ROOT
-from small_cases import save_affine, save_case, save_endless, save_h5, save_model, values
+from small_cases import save_affine, save_case, save_endless, save_h5, save_model, save_test_data, values
 
 UNKNOWN_OPS = "g (float[1,3] x) => (float[1,3] y) { a = Frobnicate(x)  b = Relu(a)  y = Quux(b) }"
 
@@ -268,3 +269,34 @@ def test_a_killed_run_leaves_the_old_file_whole(assay, tmp_path, blow):
         process.send_signal(blow)
     assert process.returncode == -blow and (tmp_path / "old.h5").read_text() == "old"
     assert blow == signal.SIGKILL or not list(tmp_path.glob(".assay-*"))
+
+
+def test_what_a_killed_conversion_leaves_is_no_case_and_goes_with_the_next(assay, tmp_path):
+    save_endless(tmp_path / "endless")
+    target = save_case(tmp_path / "zoo" / "case") / "model.onnx"
+    with assay.start("convert", "endless", "--data", "endless/reference.h5", "-o", target) as process:
+        while process.poll() is None and not list(target.parent.glob(".assay-*/model.onnx")):
+            time.sleep(0.01)
+        assay("convert", save_affine(tmp_path / "affine.onnx"), "-o", target)
+        process.kill()
+    assert list(target.parent.glob(".assay-*/model.onnx")), "the folder of a living process must stay"
+    assert [model["name"] for model in assay.json("check", "zoo")["models"]] == ["case"]
+    assay("convert", "affine.onnx", "-o", target)
+    assert not list(target.parent.glob(".assay-*"))
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_update_of_many_files_leaves_no_mix_of_old_and_new(assay, tmp_path, blow):
+    model, x = save_affine(tmp_path / "sets" / "model.onnx"), values(1, 3)
+    for index in range(400):
+        save_test_data(model.parent / f"test_data_set_{index}", [x], [x])
+    outputs = [model.parent / f"test_data_set_{index}" / "output_0.pb" for index in range(400)]
+    old = outputs[1].read_bytes()
+    with assay.start("check", model, "--update", start_new_session=True) as process:
+        while process.poll() is None and outputs[1].read_bytes() == old:
+            pass
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, blow)
+        process.communicate()  # Ends when nothing holds its output any more.
+    assert not any(path.read_bytes() == old for path in outputs)
+    assay("check", model)
