@@ -128,11 +128,12 @@ double pool_flops(const Signature& signature) {
 
 }  // namespace
 
+// It decides only when it gives the indices.
 constinit const OpDef op::kMaxPool{
     .name = "MaxPool",
     .inputs = "x",
     .attributes = "strides dilations pads auto_pad channels_last kernel ceil_mode with_indices",
-    .traits = Trait::widens,
+    .traits = Trait::widens | Trait::decides,
     .infer = infer_max_pool,
     .prepare = prepare_max_pool,
     .flops = pool_flops,
