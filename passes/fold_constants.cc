@@ -43,6 +43,12 @@ bool is_computable(const Node& node) {
          std::ranges::none_of(node.outputs(), [](const Value* output) { return output->type().is_list; });
 }
 
+/// A converted model must keep its quantized weights, so widening those is a pass of its own.
+bool dequantizes(const Node& node) {
+  return node.is(op::kCast) && is_integer(node.input(0)->dtype()) && size_of(node.input(0)->dtype()) == 1 &&
+         is_float(node.output()->dtype());
+}
+
 /// Of the outputs whose shape is static. The others (NonZero, Unique) are not much larger than their inputs.
 Size result_size(const Node& node) {
   Size size;
@@ -90,7 +96,8 @@ class GrowthLimit {
   std::optional<double> spare_bytes_;
 };
 
-/// The first large fold of a graph also computes, in parallel, all others that are ready.
+/// The first large fold of a graph also computes, in parallel, all others of its kind that are ready.
+template <bool kDequantizes>
 class LargeFolds {
  public:
   std::vector<Tensor> take(const Node& node) {
@@ -103,7 +110,7 @@ class LargeFolds {
   void compute_all(const Graph& graph) {
     std::vector<std::pair<const Node*, std::vector<Tensor>*>> ready;
     for (const Node* node : graph.nodes()) {
-      if (!is_computable(*node) || node->op().has(Trait::view)) continue;
+      if (!is_computable(*node) || node->op().has(Trait::view) || dequantizes(*node) != kDequantizes) continue;
       const Size size = result_size(*node);
       if (size.bytes >= kParallelBytes && replaces_its_inputs(*node, size)) ready.emplace_back(node, &results_[node]);
     }
@@ -132,15 +139,17 @@ Outcome use_outer_constant(const Node& node, Patch& patch) {
   return outcome;
 }
 
-template <bool kLargeToo>
+template <bool kLargeToo, bool kDequantizes = false>
 Outcome fold_node(const Node& node, Patch& patch) {
   if (!is_computable(node)) return declined("an input is unknown, or the op is not a plain function");
+  if (dequantizes(node) != kDequantizes) return declined("that fold is the other pass's");
   const Size size = node.op().has(Trait::view) ? Size() : result_size(node);
   if (!kLargeToo && size.bytes > kModestBytes) return declined("the result is large");
   if (!patch.state<GrowthLimit>().admits(node, size)) return declined("the model would grow too much");
 
   const bool is_large = kLargeToo && size.bytes >= kParallelBytes;
-  const std::vector<Tensor> results = is_large ? patch.state<LargeFolds>().take(node) : try_evaluate(node);
+  const std::vector<Tensor> results =
+      is_large ? patch.state<LargeFolds<kDequantizes>>().take(node) : try_evaluate(node);
   if (results.empty()) return declined("the op fails");
   Values constants;
   for (const Tensor& result : results) constants.push_back(patch.constant(result));
@@ -154,9 +163,12 @@ constexpr Rule kRules[] = {
     {.name = "fold-node", .apply = fold_node<kLargeToo>},
 };
 
+constexpr Rule kDequantizingRules[] = {rules::exact("dequantize-weights", op::kCast, fold_node<true, true>)};
+
 }  // namespace
 
 constinit rules::List rules::kFoldConstants = kRules<true>;
 constinit rules::List rules::kFoldSmallConstants = kRules<false>;
+constinit rules::List rules::kDequantizeWeights = kDequantizingRules;
 
 }  // namespace assay

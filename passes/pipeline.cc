@@ -52,6 +52,7 @@ std::span<const Pass> all_passes() {
   static const Pass kPasses[] = {
       {"dead-code", "Removes what no output or check needs, also in loops", rules::kDeadCode},
       {"fold-constants", "Computes what depends on no input, unless the model would swell", rules::kFoldConstants},
+      {"dequantize-weights", "Lets 8-bit weights be folded to floats; convert skips it", rules::kDequantizeWeights},
       {"no-ops", "Removes nodes that change nothing", rules::kNoOps},
       {"fold-shapes", "Makes Reshape targets constant, and merges views", rules::kFoldShapes},
       {"merge-duplicates", "Merges equal nodes and equal constants", rules::kMergeDuplicates},

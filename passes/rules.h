@@ -21,6 +21,7 @@ using List = const std::span<const Rule>;
 extern List kDeadCode;
 extern List kFoldConstants;
 extern List kFoldSmallConstants;  ///< The same, but it leaves large results to the run.
+extern List kDequantizeWeights;   ///< In fold_constants.cc.
 extern List kFoldShapes;
 extern List kNoOps;
 extern List kMergeDuplicates;

@@ -237,6 +237,15 @@ Draft::GraphRecord Draft::subgraph(std::string_view role, FunctionRef<Declaratio
   return std::exchange(graph, std::move(outer));
 }
 
+Refs Draft::branch(Ref condition, FunctionRef<Declarations()> on_true, FunctionRef<Declarations()> on_false) {
+  std::vector<GraphRecord> sides;
+  sides.push_back(subgraph("then_branch", on_true));
+  sides.push_back(subgraph("else_branch", on_false));
+  std::vector<DType> results;
+  for (const Declared& output : sides[0].outputs) results.push_back(output.ref.dtype);
+  return add_exactly("If", Refs{condition}, {}, results, std::move(sides));
+}
+
 Refs Draft::loop(Ref trips, Ref condition, const Declarations& carried,
                  FunctionRef<Declarations(Ref, const Refs&)> body) {
   const Type flag{boolean, Shape::scalar()};

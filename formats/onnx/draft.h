@@ -113,6 +113,8 @@ class Draft {
 
   /// A graph for the attribute `role`. `build` adds its inputs and nodes, and returns its outputs.
   GraphRecord subgraph(std::string_view role, FunctionRef<Declarations()> build);
+  /// An If. Each function adds the nodes of one side, and returns its outputs.
+  Refs branch(Ref condition, FunctionRef<Declarations()> on_true, FunctionRef<Declarations()> on_false);
   /// A Loop. `trips` and `condition` may be absent. `body` is given the counter and the carried values, and returns the
   /// condition (absent for true), the carried values and the scans.
   Refs loop(Ref trips, Ref condition, const Declarations& carried, FunctionRef<Declarations(Ref, const Refs&)> body);
@@ -122,6 +124,7 @@ class Draft {
 
   GraphRecord graph;                 ///< The one being added to; the main one, once all subgraphs are done.
   const Origins* origins = nullptr;  ///< Nodes are named after these.
+  bool has_unset_slots = false;      ///< Whether a sequence may hold the marks that export_lists.cc describes.
   std::vector<TensorRecord> tensors;
   std::vector<int> operands;  ///< Tensor ids; -1 for an absent input.
   std::vector<wire::Message> attribute_fields;

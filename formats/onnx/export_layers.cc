@@ -2,7 +2,6 @@
 #include <limits>
 
 #include "core/ops/window.h"
-#include "core/signature.h"
 #include "formats/common/composites.h"
 #include "formats/onnx/activations.h"
 #include "formats/onnx/export_table.h"
@@ -11,52 +10,6 @@ namespace assay::onnx {
 namespace {
 
 using composite::axis_move;
-
-/// An i32 operand that is known to be a byte minus a zero point, which is what ONNX's integer products take.
-struct Bytes {
-  Ref values, zero_point;
-};
-
-/// The bytes that a value was cast from; absent if it was not.
-Ref bytes_behind(Exporter& e, const Value& value) {
-  const Node* cast = value.producer_if(op::kCast);
-  const bool is_byte = cast && is_integer(cast->input(0)->dtype()) && size_of(cast->input(0)->dtype()) == 1;
-  return is_byte ? e.ref(*cast->input(0)) : Ref();
-}
-
-/// Unsigned, since runtimes saturate sums of signed bytes on some processors.
-std::optional<Bytes> constant_as_bytes(Exporter& e, const Tensor& constant) {
-  if (constant.size() == 0) return std::nullopt;
-  const auto [least, most] = std::minmax_element(constant.data<int32_t>(), constant.data<int32_t>() + constant.size());
-  const int64_t low = std::min(*least, 0);
-  if (std::max(*most, 0) - low > UINT8_MAX) return std::nullopt;
-  const Tensor zero_point = Tensor::scalar(-low, DType::i32);
-  return Bytes{e.draft.constant(compute(op::kAdd, {constant, zero_point}).cast(DType::u8)),
-               e.draft.constant(zero_point.cast(DType::u8))};
-}
-
-std::optional<Bytes> as_bytes(Exporter& e, const Value& value) {
-  if (value.dtype() != DType::i32) return std::nullopt;
-  if (value.known()) return constant_as_bytes(e, *value.known());
-  if (const Ref values = bytes_behind(e, value)) return Bytes{values};
-  const Node* difference = value.producer_if(op::kSub);
-  if (difference == nullptr || !difference->input(1)->shape().has_rank(0)) return std::nullopt;
-  const Ref values = bytes_behind(e, *difference->input(0));
-  if (!values) return std::nullopt;
-
-  const Value& offset = *difference->input(1);
-  if (const Ref zero_point = bytes_behind(e, offset); zero_point && zero_point.dtype == values.dtype) {
-    return Bytes{values, zero_point};
-  }
-  const bool fits = offset.known() && identical(offset.known()->cast(values.dtype).cast(DType::i32), *offset.known());
-  return fits ? std::optional(Bytes{values, e.ref(offset).cast(values.dtype)}) : std::nullopt;
-}
-
-/// `op` on the bytes behind the first two inputs; absent if there are none.
-Ref integer_product(Exporter& e, std::string_view op, const Attrs& attrs) {
-  const std::optional<Bytes> a = as_bytes(e, e.value(0)), b = a ? as_bytes(e, e.value(1)) : std::nullopt;
-  return b ? a->values.apply(op, {b->values, a->zero_point, b->zero_point}, attrs, DType::i32) : Ref();
-}
 
 /// An operand with its last two axes swapped, in one step with a Transpose that it comes from.
 Ref transposed(Exporter& e, const Value& matrices) {

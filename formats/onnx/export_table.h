@@ -31,6 +31,8 @@ class Exporter {
   Ref vector(size_t i);
   Ref scalar(size_t i);
 
+  /// Makes `ref` stand for a value in the nodes that are written from here on.
+  void bind(const Value& value, Ref ref);
   /// Says what the written model lacks.
   void note(std::string text) { notes_.insert(std::move(text)); }
 
@@ -39,7 +41,6 @@ class Exporter {
  private:
   Exporter(const Graph& graph, Draft& draft, std::set<std::string>& notes)
       : draft(draft), notes_(notes), refs_(graph.value_capacity()) {}
-  void bind(const Value& value, Ref ref);
   void write_node();
 
   std::set<std::string>& notes_;
@@ -61,6 +62,12 @@ struct Export {
 
 /// One table for each export_<family>.cc.
 using ExportTable = std::span<const Export>;
-extern const ExportTable kArrayExports, kControlExports, kLayerExports, kMathExports;
+extern const ExportTable kArrayExports, kControlExports, kLayerExports, kListExports, kMathExports, kQuantizedExports;
+
+/// For `Draft::has_unset_slots`: whether the graph makes a list before it knows the shape of its elements.
+bool needs_unset_slots(const Graph& graph);
+
+/// `op` (MatMulInteger or ConvInteger) on the bytes behind the node's first two inputs; absent if there are none.
+Ref integer_product(Exporter& e, std::string_view op, const Attrs& attrs);
 
 }  // namespace assay::onnx

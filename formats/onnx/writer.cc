@@ -11,7 +11,8 @@ namespace {
 const Export& export_of(const OpDef& op) {
   static const auto index = [] {
     std::unordered_map<const OpDef*, const Export*> exports;
-    for (const ExportTable table : {kArrayExports, kControlExports, kLayerExports, kMathExports}) {
+    for (const ExportTable table :
+         {kArrayExports, kControlExports, kLayerExports, kListExports, kMathExports, kQuantizedExports}) {
       for (const Export& row : table) exports.emplace(row.op, &row);
     }
     return exports;
@@ -147,6 +148,7 @@ Ref Exporter::scalar(size_t i) {
 
 std::vector<std::string> write_onnx(const Model& model, const std::filesystem::path& path) {
   onnx::Draft draft;
+  draft.has_unset_slots = onnx::needs_unset_slots(*model.graph);
   onnx::PortNames names;
   std::set<std::string> notes;
   const onnx::Refs inputs = onnx::add_inputs(model, draft, names, notes);

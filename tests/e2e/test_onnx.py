@@ -154,6 +154,8 @@ def test_celu_near_zero_raises_no_false_alarm(assay, tmp_path):
     assay("check", "model.onnx", "reference.npz")
 
 
+POSITIVES = "Gather(%x, Squeeze(NonZero(Greater(%x, 0.0)), [0]))"
+
 # Core ops, and forms of them, that ONNX has only by a detour.
 WRITE_CASES = [
     ("%x: f32[9]", "Div(Expm1(Mul(%x, 1e-6)), 1e-6), Div(Log1p(Mul(%x, 1e-6)), 1e-6), Erfc(%x), Swish(%x)"),
@@ -181,6 +183,13 @@ WRITE_CASES = [
     ("%x: f32[n,2]", "ListStack(ListSet(ListReserve(3, [2]; dtype=f32), 4, ListGet(ListUnstack(%x), -1); grow=1))"),
     ("%x: f32[2,n]", "ListGather(ListScatter(ListReserve(4; dtype=f32), [3, 1], %x), [1, 0, 3])"),
     ("%x: f32[n]", "ListGet(ListSet(ListReserve(3; dtype=f32), 1, %x), 2)"),
+    # The elements' length depends on the data, so these lists stay lists, with unset slots.
+    ("%x: f32[9]", f"ListStack(ListSet(ListReserve(3; dtype=f32), 1, {POSITIVES}))"),
+    ("%x: f32[9]", f"ListGather(ListSet(ListReserve(3, [-1, 1]; dtype=f32), 2, Unsqueeze({POSITIVES}, [1])), [0, 2])"),
+    ("%x: f32[9]", f"ListGet(ListSet(ListReserve(2; dtype=f32), 0, {POSITIVES}), 1, Sub(ShapeOf({POSITIVES}), -2))"),
+    ("%x: f32[9]", f"ListGet(ListReserve(2, ShapeOf({POSITIVES}); dtype=i32), 1)"),
+    ("%x: f32[9], %i: i64[]", f"ListGet(ListSet(ListSet(ListReserve(20; dtype=f32), 0, {POSITIVES}),"
+                              " Abs(%i), Slice(%x, [0], [0], [0], [1])), Abs(%i))"),
 ]  # fmt: skip
 
 
@@ -191,6 +200,42 @@ def test_onnxruntime_runs_what_is_written(assay, tmp_path, inputs, outputs, pass
     assay("convert", "source.ir", "-o", "model.onnx", "--passes", passes, "--no-check")
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
     expect_agreement(assay, tmp_path, "source.ir", tmp_path / "model.onnx")
+
+
+def test_unset_slots_are_joined_as_zeros(assay, tmp_path):
+    filled = f"ListSet(ListReserve(3; dtype=f32), 1, {POSITIVES})"
+    (tmp_path / "source.ir").write_text(f"graph(%x: f32[3]) {{ %y, %n = ListConcat({filled}) return %y }}")
+    assay("convert", "source.ir", "-o", "model.onnx")
+    results = run_in_onnxruntime(tmp_path / "model.onnx", {"x": np.float32([1, -2, 3])})
+    assert results["y"].tolist() == [0, 0, 1, 3, 0, 0]
+
+
+def test_a_quantized_model_stays_quantized(assay, tmp_path):
+    source = small_model(
+        17,
+        "f[1,80,4,4] x",
+        SCALES
+        + """ | q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)
+                       b = DequantizeLinear<axis = 0>(w, scales, zeros)  c = Conv(a, b)
+                       d, unit, zero = DynamicQuantizeLinear(c)  e = MatMulInteger(d, m, zero)
+                       f = Cast<to = 1>(e)  y = Mul(f, unit)""",
+    )
+    bits = np.random.default_rng(0)
+    weights = {
+        "w": bits.integers(-60, 60, (80, 80, 1, 1), np.int8),
+        "scales": bits.uniform(0.01, 0.02, 80).astype(np.float32),
+        "zeros": bits.integers(-3, 3, 80, np.int8),
+        "m": bits.integers(0, 60, (4, 20), np.uint8),
+    }
+    source.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    onnx.save(source, tmp_path / "source.onnx")
+
+    assay("convert", "source.onnx", "-o", "model.onnx", "--skip-pass", "dequantize-weights")
+    written = onnx.load(tmp_path / "model.onnx")
+    assert sorted(node.op_type for node in written.graph.node) == sorted(node.op_type for node in source.graph.node)
+    inputs = random_inputs(source)
+    results = [run_in_onnxruntime(tmp_path / name, inputs)["y"] for name in ("source.onnx", "model.onnx")]
+    assert np.array_equal(*results)
 
 
 def test_weights_past_two_gigabytes_go_beside_the_model(assay, tmp_path):
