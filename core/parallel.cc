@@ -33,7 +33,8 @@ std::unique_ptr<Pool>& pool() {
   return *instance;
 }
 
-thread_local bool is_serial = false;
+const std::atomic<bool> kNever = false, kAlways = true;
+thread_local const std::atomic<bool>* may_spread = &kAlways;
 
 // Isolation keeps a waiting thread from picking up outer tasks, which might need a lock that it holds.
 // A context of its own keeps a failure elsewhere from cancelling this loop half way, in silence.
@@ -61,10 +62,15 @@ void start_threads() {
 
 void run_in_arena(FunctionRef<void()> work) { pool()->arena.execute(work); }
 
-int available_threads() { return is_serial ? 1 : thread_count(); }
+int available_threads() { return may_spread->load(std::memory_order_relaxed) ? thread_count() : 1; }
 
-SerialScope::SerialScope(bool serial) : previous_(is_serial) { is_serial |= serial; }
-SerialScope::~SerialScope() { is_serial = previous_; }
+SerialScope::SerialScope(bool serial) : previous_(may_spread) {
+  if (serial) may_spread = &kNever;
+}
+SerialScope::SerialScope(const std::atomic<bool>& has_spare_threads) : previous_(may_spread) {
+  if (*may_spread) may_spread = &has_spare_threads;
+}
+SerialScope::~SerialScope() { may_spread = previous_; }
 
 void parallel_for(int64_t count, double nanoseconds_each, FunctionRef<void(int64_t, int64_t)> work) {
   if (count <= 0) return;

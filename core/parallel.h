@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -26,12 +27,14 @@ int available_threads();
 class SerialScope {
  public:
   explicit SerialScope(bool serial = true);
+  /// Until that flag is set, as when other threads have run out of work of their own.
+  explicit SerialScope(const std::atomic<bool>& has_spare_threads);
   SerialScope(const SerialScope&) = delete;
   SerialScope& operator=(const SerialScope&) = delete;
   ~SerialScope();
 
  private:
-  bool previous_;
+  const std::atomic<bool>* previous_;
 };
 
 /// Calls `work(begin, end)` on ranges that cover [0, count), in parallel if `count * nanoseconds_each` pays for that.

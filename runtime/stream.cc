@@ -16,23 +16,21 @@ void run_stream(FunctionRef<StreamTask()> read, std::optional<int64_t> items) {
     return;
   }
 
-  // While there is an item for every thread, each keeps to its own. The last few share the threads.
-  const int64_t in_full_rounds = items ? *items - *items % threads : INT64_MAX;
-  struct Item {
-    StreamTask task;
-    bool keeps_to_its_thread = false;
-  };
-  int64_t count = 0;
+  // Each item keeps to its own thread until some thread asks for one in vain.
+  std::atomic<bool> has_spare_threads = items && *items < threads;
   const auto source = [&](tbb::flow_control& control) {
-    Item item{read(), count++ < in_full_rounds};
-    if (!item.task) control.stop();
-    return item;
+    StreamTask task = read();
+    if (!task) {
+      has_spare_threads = true;
+      control.stop();
+    }
+    return task;
   };
   // A failure waits for its turn, so that the one reported does not depend on timing.
-  const auto work = [](const Item& item) -> StreamFinish {
+  const auto work = [&](const StreamTask& task) -> StreamFinish {
     try {
-      const SerialScope scope(item.keeps_to_its_thread);
-      return item.task();
+      const SerialScope scope(has_spare_threads);
+      return task();
     } catch (...) {
       return [error = std::current_exception()] { std::rethrow_exception(error); };
     }
@@ -42,8 +40,8 @@ void run_stream(FunctionRef<StreamTask()> read, std::optional<int64_t> items) {
   };
   run_in_arena([&] {
     tbb::parallel_pipeline(static_cast<size_t>(threads) * 3,
-                           tbb::make_filter<void, Item>(tbb::filter_mode::serial_in_order, source) &
-                               tbb::make_filter<Item, StreamFinish>(tbb::filter_mode::parallel, work) &
+                           tbb::make_filter<void, StreamTask>(tbb::filter_mode::serial_in_order, source) &
+                               tbb::make_filter<StreamTask, StreamFinish>(tbb::filter_mode::parallel, work) &
                                tbb::make_filter<StreamFinish, void>(tbb::filter_mode::serial_in_order, sink));
   });
 }

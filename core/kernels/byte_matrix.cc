@@ -27,7 +27,11 @@ struct Range {
 
 ASSAY_WIDE_LOOPS Range range_of(const int32_t* values, int64_t count) {
   int32_t low = values[0], high = values[0];
-  for (int64_t i = 0; i < count; ++i) low = std::min(low, values[i]), high = std::max(high, values[i]);
+  for (int64_t i = 0; i < count; ++i) {
+    const int32_t value = values[i];
+    low = value < low ? value : low;
+    high = value > high ? value : high;
+  }
   return {low, high};
 }
 
