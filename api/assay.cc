@@ -2,6 +2,7 @@
 
 #include "validate/case.h"
 #include "validate/check.h"
+#include "validate/option_values.h"
 #include "validate/reports/json.h"
 #include "validate/reports/render.h"
 #include "validate/reports/wording.h"
@@ -13,10 +14,10 @@ namespace {
 Result result_of(const Settings& settings, FunctionRef<Report(const Options&)> job) {
   Options options;
   options.passes.passes = settings.passes;
-  if (settings.rtol || settings.atol)
-    options.tolerance = Tolerance{settings.rtol.value_or(0), settings.atol.value_or(0)};
+
   Report report;
   try {
+    options.tolerance = tolerance_of(settings.rtol, settings.atol);
     report = job(options);
   } catch (const std::exception& error) {
     report.error = cause_of(error);

@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "cli/values.h"
 #include "formats/producer.h"
+#include "validate/option_values.h"
 
 namespace assay::cli {
 namespace {
@@ -14,6 +15,12 @@ using Text = const std::string&;
 using Setter = std::function<void(Text)>;
 
 constexpr int kMaxThreads = 1024;
+
+/// Of two values for one name, neither may be dropped in silence.
+template <class T>
+void add_once(std::map<std::string, T>& entries, const std::pair<std::string, T>& entry) {
+  if (entries.insert(entry).first->second != entry.second) fail("'{}' is given two values", entry.first);
+}
 
 /// Declares the operands and options of one command.
 class Command {
@@ -54,7 +61,7 @@ class Command {
            [&](Text text) { options.samples = parse_count(text, 1); });
     option("--seed", "N", "Seed of generated inputs", [&](Text text) { options.seed = parse_seed(text); });
     repeatable("--map", "THEIRS=OURS", "Pair a stored name with one of the model",
-               [&](Text text) { options.renamed.insert(parse_pair(text)); });
+               [&](Text text) { add_once(options.renamed, parse_pair(text)); });
   }
 
   void add_cuts() {
@@ -62,12 +69,12 @@ class Command {
     ReadOptions& read = options_.read;
     repeatable("--shape", "NAME=1,3,224,224", "Fix an input's shape", [&](Text text) {
       const auto [name, dims] = parse_pair(text);
-      read.shapes[name] = parse_dims(dims);
+      add_once(read.shapes, {name, parse_dims(dims)});
     });
     list("--input", "NAME", "Make this tensor an input", read.inputs);
     list("--output", "NAME", "Make this tensor an output", read.outputs);
     repeatable("--freeze", "NAME=VALUE", "Replace a tensor by a constant",
-               [&](Text text) { read.frozen.insert(parse_pair(text)); });
+               [&](Text text) { add_once(read.frozen, parse_pair(text)); });
   }
 
   void add_cuts_and_passes() {

@@ -53,12 +53,6 @@ int64_t parse_bytes(std::string_view text) {
   return static_cast<int64_t>(bytes);
 }
 
-DType parse_precision(std::string_view text) {
-  const DType dtype = parse_dtype(text).value_or(DType::f64);
-  if (!is_float(dtype) || dtype == DType::f64) fail_as_not(text, "f32, f16 or bf16");
-  return dtype;
-}
-
 Shard parse_shard(std::string_view text) {
   const size_t slash = text.find('/');
   if (slash == std::string_view::npos) fail_as_not(text, "of the form I/N, such as 1/4");

@@ -17,7 +17,7 @@ double parse_number(std::string_view text);
 double parse_seconds(std::string_view text);
 /// "512M", "4G" or "4GB".
 int64_t parse_bytes(std::string_view text);
-DType parse_precision(std::string_view text);
+
 /// "2/4".
 Shard parse_shard(std::string_view text);
 /// "name=value".

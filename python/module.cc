@@ -6,6 +6,7 @@
 #include "core/parallel.h"
 #include "formats/producer.h"
 #include "python/bindings.h"
+#include "validate/option_values.h"
 #include "validate/zoo/zoo.h"
 
 namespace assay::python {
@@ -59,10 +60,10 @@ Options make_options(const nb::kwargs& given) {
     std::string precision;
     std::map<std::string, std::pair<double, double>> tolerances;
     if (take("precision", precision)) {
-      if (precision != "f32" && precision != "f16" && precision != "bf16") fail("precision must be f32, f16 or bf16");
-      options.precision = parse_dtype(precision).value_or(DType::f32);
+      options.precision = parse_precision(precision);
     } else if (take("tolerances", tolerances)) {
-      for (const auto& [tensor, pair] : tolerances) options.tensor_tolerances[tensor] = {pair.first, pair.second};
+      for (const auto& [tensor, pair] : tolerances)
+        options.tensor_tolerances[tensor] = tolerance_of(pair.first, pair.second).value_or(Tolerance());
     } else if (!(take("rtol", rtol) || take("atol", atol) || take("passes", options.passes.passes) ||
                  take("skip_passes", options.passes.skipped) || take("samples", options.samples) ||
                  take("seed", options.seed) || take("max_trips", options.max_trips) || take("map", options.renamed) ||
@@ -72,7 +73,7 @@ Options make_options(const nb::kwargs& given) {
     }
   }
   if (options.samples.value_or(1) < 1 || options.max_trips < 1) fail("samples and max_trips must be at least 1");
-  if (rtol || atol) options.tolerance = Tolerance{rtol.value_or(0), atol.value_or(0)};
+  options.tolerance = tolerance_of(rtol, atol);
   return options;
 }
 

@@ -24,19 +24,6 @@ bool is_folder(const fs::path& path) {
 /// The name with its extension in lower case.
 std::string plain_name(const fs::path& path) { return path.stem().string() + extension_of(path); }
 
-/// Reports and data share the extensions .xml and .pb with models.
-bool looks_like_model(const fs::path& path) {
-  const std::string extension = extension_of(path);
-  const std::string stem = path.stem().string();
-  if (extension == ".pb") return stem != "fingerprint" && stem != "keras_metadata";
-  if (extension != ".xml") return extension == ".onnx" || extension == ".pbtxt" || extension == ".ir";
-  try {
-    return stem == "model" || stem == "source" || first_bytes(path, 4096).find("<net") != std::string::npos;
-  } catch (const Error&) {
-    return true;  // Its case will say why it cannot be read.
-  }
-}
-
 bool holds_model(const fs::path& folder) {
   const std::vector<FolderEntry> entries = entries_of(folder);
   return std::any_of(entries.begin(), entries.end(),
@@ -55,8 +42,6 @@ struct Contents {
         (entry.path.stem() == "source" ? sources : models).push_back(entry.path);
       } else if (plain_name(entry.path) == "reference.h5" || plain_name(entry.path) == "reference.npz") {
         references.push_back(entry.path);
-      } else if (entry.name == "assay.toml") {
-        settings = entry.path;
       }
     }
     if (has_test_data) references.push_back(folder.empty() ? "." : folder);
@@ -64,7 +49,6 @@ struct Contents {
 
   std::vector<FolderEntry> entries;
   Paths models, sources, references, subfolders;
-  fs::path settings;
 };
 
 /// Empty if there is none.
@@ -94,7 +78,7 @@ Case case_of(const fs::path& model, const Contents& contents, const fs::path& re
   }
   if (source.empty() && model.stem() != "source") source = only_one(contents.sources, "source");
   return {model, reference.empty() ? only_one(contents.references, "reference") : reference,
-          source.empty() ? source : find_model(source), contents.settings};
+          source.empty() ? source : find_model(source)};
 }
 
 void add_sizes(const std::vector<FolderEntry>& entries, Case& files) {
@@ -111,10 +95,15 @@ void add_sizes(const std::vector<FolderEntry>& entries, Case& files) {
 struct Visit {
   void look() try {
     Contents contents(found.folder);
-    is_case = !contents.models.empty() || !contents.references.empty();
+    is_case = !contents.models.empty() || !contents.references.empty() ||
+              !std::all_of(contents.sources.begin(), contents.sources.end(), is_folder);
     if (!is_case) {  // With no model beside it, a folder named "source" is no origin.
-      std::copy_if(contents.sources.begin(), contents.sources.end(), std::back_inserter(contents.subfolders),
-                   is_folder);
+      contents.subfolders.insert(contents.subfolders.end(), contents.sources.begin(), contents.sources.end());
+      // A link that leads nowhere may stand for cases, so it is visited, and is then an error.
+      for (const FolderEntry& entry : contents.entries) {
+        std::error_code ignored;
+        if (!entry.is_folder && !fs::exists(entry.path, ignored)) contents.subfolders.push_back(entry.path);
+      }
     }
     if (!contents.subfolders.empty() && !above.insert(fs::canonical(found.folder)).second) {
       is_case = false;
@@ -136,6 +125,19 @@ struct Visit {
 };
 
 }  // namespace
+
+bool looks_like_model(const fs::path& path) {
+  const std::string extension = extension_of(path);
+  const std::string stem = path.stem().string();
+  if (extension == ".pb") return stem != "fingerprint" && stem != "keras_metadata";
+  if (extension != ".xml") return extension == ".onnx" || extension == ".pbtxt" || extension == ".ir";
+  try {
+    return stem == "model" || stem == "source" || first_bytes(path, 4096).find("<net") != std::string::npos;
+  } catch (const Error&) {
+    std::error_code ignored;
+    return fs::exists(fs::symlink_status(path, ignored));  // Its case will say why it cannot be read.
+  }
+}
 
 fs::path find_model(const fs::path& path) { return is_folder(path) ? model_in(path, Contents(path)) : path; }
 

@@ -11,7 +11,7 @@ struct Case {
   std::filesystem::path model;      ///< For `read_model`.
   std::filesystem::path reference;  ///< For `open_tensor_file`; empty if there is none.
   std::filesystem::path source;     ///< The model that it was converted from; empty if there is none.
-  std::filesystem::path settings;   ///< The assay.toml beside it; empty if there is none.
+
   /// Rough sizes on disk. Weights may lie in files of any name, so all that is no reference counts as model.
   int64_t model_bytes = 0, reference_bytes = 0;
 };
@@ -20,6 +20,9 @@ struct Case {
 /// Fails if a folder holds no model, or if the choice of a file is ambiguous.
 Case find_case(const std::filesystem::path& path, const std::filesystem::path& reference = {},
                const std::filesystem::path& source = {});
+
+/// By its name and, since reports share the extension .xml with models, by how it starts.
+bool looks_like_model(const std::filesystem::path& path);
 
 /// A file as it is; for a folder, the model that it holds.
 std::filesystem::path find_model(const std::filesystem::path& path);

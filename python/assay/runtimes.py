@@ -184,6 +184,8 @@ def call_with(callee: Any, declared: Any, inputs: Mapping[str, Any]) -> Any:
 
 
 def named(result: Any, names: Sequence[str]) -> Arrays:
+    if isinstance(result, Mapping) and set(names) == set(result):
+        names = ()  # Its own order may be another.
     values = (
         list(result.values())
         if isinstance(result, Mapping)

@@ -32,10 +32,14 @@ def cached(report):
     return [model["name"] for model in report["models"] if model["cached"]]
 
 
+def children_of(process):
+    return Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+
+
 def worker_reading(process, folder):
     """The id of the worker that has a file of that folder open."""
     while process.poll() is None:
-        for child in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
+        for child in children_of(process):
             files = [os.path.realpath(link) for link in Path(f"/proc/{child}/fd").glob("*")]
             if any(Path(file).parent == folder for file in files):
                 return int(child)
@@ -55,6 +59,13 @@ def test_half_a_case_is_an_error_which_outranks_a_failure(assay, zoo):
     (zoo / "a/reference.h5").unlink()
     (zoo / "nested/b/model.onnx").unlink()
     assert verdicts(assay.json("check", zoo, code=2)) == {"a": "error", "nested/b": "error", "nested/bad": "fail"}
+
+
+def test_what_may_have_been_a_case_is_not_skipped(assay, zoo):
+    save_affine(zoo / "never_converted/source.onnx")
+    (zoo / "unmounted").symlink_to(zoo / "nowhere")
+    found = verdicts(assay.json("check", zoo, code=2))
+    assert (found["never_converted"], found["unmounted"], found["a"]) == ("error", "error", "pass")
 
 
 def test_three_bad_cases_among_2000_are_the_only_errors(assay, tmp_path):
@@ -89,6 +100,21 @@ def test_running_out_of_memory_costs_one_case(assay, zoo):
     report = assay.json("check", zoo, "--memory", "256M", "--threads", 2, code=2)
     assert verdicts(report) == {"a": "pass", "greedy": "error", "nested/b": "pass", "nested/bad": "fail"}
     assert "memory" in report["models"][1]["error"]
+
+
+@pytest.mark.parametrize("budget, workers", [("2G", 2), ("600M", 1)])
+def test_cases_run_side_by_side_only_if_they_fit(assay, tmp_path, budget, workers):
+    for name in "ab":
+        save_endless(tmp_path / name)
+        with (tmp_path / name / "weights").open("wb") as file:
+            file.truncate(100 << 20)
+    with assay.start("check", ".", "--threads", 2, "--memory", budget) as process:
+        try:
+            for name in "ab"[:workers]:
+                worker_reading(process, tmp_path / name)
+            assert len(children_of(process)) == workers
+        finally:
+            process.terminate()
 
 
 def test_ctrl_c_leaves_a_report_of_what_finished(assay, tmp_path, zoo):
@@ -132,6 +158,23 @@ def test_later_and_nearer_settings_win(assay, zoo):
     assay("check", zoo, code=1)
 
 
+def test_the_settings_of_every_folder_on_the_way_hold(assay, zoo):
+    (zoo / "assay.toml").write_text("atol = 8")
+    (zoo / "nested/assay.toml").write_text("[cases.bad]\natol = 0")
+    for folder in (zoo, zoo / "nested"):
+        assay("check", folder, code=1)
+    (zoo / "nested/assay.toml").write_text("[cases.typo]\natol = 0")
+    assert verdicts(assay.json("check", zoo, code=2)) == {"a": "pass", "nested/b": "error", "nested/bad": "error"}
+
+
+def test_a_model_on_its_own_gets_the_tables_of_its_case(assay, zoo):
+    (zoo / "assay.toml").write_text('atol = 8\n[cases."nested/bad"]\natol = 0')
+    assay("check", zoo / "nested/bad/model.onnx", "--config", zoo / "assay.toml", code=1)
+    (zoo / "nested/bad/assay.toml").write_text("atol = 8\n[cases.bad]\natol = 0")
+    for target in (zoo / "nested/bad/model.onnx", zoo / "nested/bad", zoo):
+        assay("check", target, code=1)
+
+
 def test_shapes_and_names_from_the_settings(assay, tmp_path):
     save_affine(tmp_path / "case/model.onnx", shape="N,3")
     x = values(6, 3)
@@ -158,6 +201,7 @@ def test_an_expected_failure_is_reported_when_it_passes_and_does_not_excuse_an_e
         ("[cases.typo]\natol = 1", "'typo' matches no case"),
         ('atol = "1"', "'atol' must be a number"),
         ("atol = inf", "'atol' must be a number"),
+        ('precision = "f8"', "'f8' is not f32, f16 or bf16"),
         ("[cases.a", "line 1"),
     ],
 )

@@ -43,6 +43,13 @@ def test_diff_compares_tensors():
     assert not assay.diff({"y": np.ones(3)}, {"y": np.ones(3) + 1e-3}, atol=5e-4)
 
 
+@pytest.mark.parametrize("bad", [np.inf, np.nan, -1.0])
+def test_a_tolerance_must_be_a_finite_number(bad):
+    for options in ({"atol": bad}, {"rtol": bad}, {"tolerances": {"y": (0.0, bad)}}):
+        with pytest.raises(assay.Error, match="finite number"):
+            assay.diff({"y": np.ones(3)}, {"y": np.zeros(3)}, **options)
+
+
 def test_converts(dense):
     conversion = assay.convert(dense(), "out.onnx")
     assert conversion and conversion.check
@@ -71,6 +78,12 @@ def test_records_generated_inputs_and_functions(dense, weight):
     assay.record(lambda x: np.maximum(x @ weight, 0), SAMPLES, "relu.h5")
     assert assay.check(dense(0.0), "relu.h5")
     assert not assay.check(dense(0.1), "relu.h5")
+
+
+def test_named_results_keep_their_names_in_any_order():
+    assay.record(lambda x: {"a": x, "b": -x}, SAMPLES, "reference.h5", output_names=["b", "a"])
+    with h5py.File("reference.h5") as file:
+        np.testing.assert_array_equal(file["samples/0/outputs/a"], SAMPLES[0]["x"])
 
 
 def test_a_failed_recording_keeps_the_old_file():

@@ -7,6 +7,7 @@
 
 #include "formats/files.h"
 #include "formats/paths.h"
+#include "validate/option_values.h"
 
 namespace assay {
 namespace {
@@ -52,14 +53,11 @@ struct Field {
 
 /// One table's rtol and atol belong together: the one that it leaves out is 0.
 std::optional<Tolerance> tolerance_in(const Field& table) {
-  std::optional<Tolerance> tolerance;
+  std::optional<double> rtol, atol;
   for (const Field& field : table.members()) {
-    if (field.key != "rtol" && field.key != "atol") continue;
-    Tolerance changed = tolerance.value_or(Tolerance());
-    (field.key == "rtol" ? changed.rtol : changed.atol) = field.number();
-    tolerance = changed;
+    if (field.key == "rtol" || field.key == "atol") (field.key == "rtol" ? rtol : atol) = field.number();
   }
-  return tolerance;
+  return tolerance_of(rtol, atol);
 }
 
 void set_output_tolerances(const Field& outputs, CaseSettings& settings) {
@@ -75,9 +73,9 @@ void set_output_tolerances(const Field& outputs, CaseSettings& settings) {
 }
 
 void set_precision(const Field& field, CaseSettings& settings) {
-  const DType dtype = parse_dtype(field.text()).value_or(DType::f64);
-  if (!is_float(dtype) || dtype == DType::f64) field.fail_as_not(R"("f32", "f16" or "bf16")");
-  settings.options.precision = dtype;
+  const std::string text = field.text();
+  settings.options.precision =
+      within([&] { return fmt::format("at line {}", field.line()); }, [&] { return parse_precision(text); });
 }
 
 void set_timeout(const Field& field, CaseSettings& settings) {
@@ -160,14 +158,13 @@ Config::Config(const std::filesystem::path& path) {
            document->root = parse(file->contents());
            if (const toml::node* cases = document->root.get("cases")) document->cases = Field{"cases", cases}.members();
            CaseSettings unused;  // Applying every table finds every mistake now.
-           apply_common(unused);
+           apply_table({"", &document->root}, unused);
            for (const Field& table : document->cases) apply_table(table, unused);
          });
 }
 
-void Config::apply_common(CaseSettings& settings) const { apply_table({"", &document_->root}, settings); }
-
-void Config::apply_matching(const std::string& name, CaseSettings& settings) const {
+void Config::apply(const std::string& name, CaseSettings& settings) const {
+  apply_table({"", &document_->root}, settings);
   for (const Field& table : document_->cases) {
     if (matches_pattern(table.key, name)) apply_table(table, settings);
   }

@@ -25,10 +25,8 @@ class Config {
   /// Fails, with the line, on bad syntax, an unknown key or a value of the wrong kind.
   explicit Config(const std::filesystem::path& path);
 
-  /// Applies the keys outside `[cases]`, which hold for every case.
-  void apply_common(CaseSettings& settings) const;
-  /// Applies the `[cases]` tables that match the name, in the order of the file.
-  void apply_matching(const std::string& name, CaseSettings& settings) const;
+  /// Applies the keys outside `[cases]`, and then the tables that match the name, in the order of the file.
+  void apply(const std::string& name, CaseSettings& settings) const;
   /// Fails if a `[cases]` table matches none of the names.
   void require_known_cases(const std::vector<std::string>& names) const;
 

@@ -5,7 +5,7 @@
 #include "core/stopwatch.h"
 #include "formats/paths.h"
 #include "validate/zoo/cache.h"
-#include "validate/zoo/config.h"
+#include "validate/zoo/config_tree.h"
 #include "validate/zoo/pool.h"
 
 namespace assay {
@@ -21,11 +21,6 @@ struct PlannedCase {
   CaseSettings settings;
   std::string error;  // Why it cannot run, if so.
 };
-
-std::optional<Config> config_in(const fs::path& folder, const fs::path& given = {}) {
-  const fs::path path = given.empty() ? folder / "assay.toml" : given;
-  return given.empty() && !fs::exists(fs::symlink_status(path)) ? std::nullopt : std::optional(Config(path));
-}
 
 Options combined(Options from_file, const ZooOptions& zoo) {
   Options options = zoo.options;
@@ -101,15 +96,10 @@ void require_reference(const Case& files) {
        files.model.string());
 }
 
-/// A case's own assay.toml goes before that of the zoo.
-PlannedCase plan_case(FoundCase found, const std::optional<Config>& config, bool is_root) {
-  PlannedCase plan{.name = found.name, .files = std::move(found.files), .error = found.error};
-  if (config) {
-    config->apply_common(plan.settings);
-    config->apply_matching(plan.name, plan.settings);
-  }
+PlannedCase plan_case(const FoundCase& found, std::string name, const ConfigTree& configs) {
+  PlannedCase plan{.name = std::move(name), .files = found.files, .error = found.error};
   try {
-    if (!is_root && !plan.files.settings.empty()) Config(plan.files.settings).apply_common(plan.settings);
+    configs.apply(found, plan.settings);
     if (plan.error.empty()) require_reference(plan.files);
   } catch (const Error& error) {
     plan.error = error.what();
@@ -136,25 +126,19 @@ bool passes_filters(const std::string& name, const std::vector<std::string>& fil
 Report check_zoo(const fs::path& root, const ZooOptions& options) {
   const Stopwatch stopwatch;
   std::optional<Shard> shard = shard_of(options);
-  std::vector<FoundCase> cases = find_cases(root);
+  const std::vector<FoundCase> cases = find_cases(root);
   if (cases.empty()) fail("no cases in {}: a case is a folder with a model and a reference", root.string());
-  const bool is_root_a_case = cases[0].name.empty();
-  if (is_root_a_case) cases[0].name = cases.size() == 1 ? name_of(root) : ".";
-  std::vector<std::string> names;
-  for (const FoundCase& found : cases) names.push_back(found.name);
-  const std::optional<Config> config = config_in(root, options.config);
-  if (config) config->require_known_cases(names);
+  const ConfigTree configs(root, options.config, cases);
 
   std::vector<PlannedCase> plans;
   std::string chosen_names;
   int64_t chosen = 0;
-  for (size_t i = 0; i < cases.size(); ++i) {
-    if (!passes_filters(names[i], options.filters)) continue;
-    chosen_names += names[i] + '\0';
+  for (const FoundCase& found : cases) {
+    const std::string name = case_name(root, found.name, cases.size() == 1);
+    if (!passes_filters(name, options.filters)) continue;
+    chosen_names += name + '\0';
     ++chosen;
-    if (!shard || (chosen - shard->index) % shard->count == 0) {
-      plans.push_back(plan_case(std::move(cases[i]), config, is_root_a_case && i == 0));
-    }
+    if (!shard || (chosen - shard->index) % shard->count == 0) plans.push_back(plan_case(found, name, configs));
   }
   if (chosen == 0) fail("no cases in {} match --filter", root.string());
 
@@ -171,8 +155,7 @@ Report check_one(const GivenFiles& files, const ZooOptions& options) {
   PlannedCase plan{.name = files.model.string(), .inputs = files.inputs, .sample_shard = shard_of(options)};
   try {
     plan.files = find_case(files.model, files.reference, files.source);
-    if (const auto config = config_in(plan.files.model.parent_path(), options.config))
-      config->apply_common(plan.settings);
+    apply_config_of(plan.files.model, options.config, plan.settings);
     require_reference(plan.files);
   } catch (const Error& error) {
     plan.error = error.what();
