@@ -1,10 +1,9 @@
 #include "cli/interruption.h"
+#include "formats/staged_output.h"
 
 #include <atomic>
 #include <csignal>
 #include <thread>
-
-#include "formats/files.h"
 
 namespace assay::cli {
 namespace {

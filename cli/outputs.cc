@@ -5,6 +5,9 @@
 #include "cli/terminal.h"
 #include "formats/files.h"
 #include "formats/paths.h"
+#include "formats/staged_output.h"
+#include "formats/tensors/tensor_file.h"
+#include "validate/case.h"
 #include "validate/reports/json.h"
 
 namespace assay::cli {
@@ -13,18 +16,17 @@ namespace {
 
 bool is_stdout(const fs::path& path) { return path == "-" || path == "/dev/stdout"; }
 
-/// Such as /dev/null or a pipe: it is written to, not replaced.
+/// Such as /dev/null, a pipe or /dev/stderr, wherever that leads: it is written to, not replaced.
 bool is_special(const fs::path& path) {
   std::error_code ignored;
-  return fs::is_other(fs::status(path, ignored));
+  return path == "/dev/stderr" || path.parent_path() == "/dev/fd" || fs::is_other(fs::status(path, ignored));
 }
 
-/// A folder run finds its inputs only later, so they are told by their names.
+/// A folder run finds its inputs only later, so they are told by their looks.
 void refuse_case_file(const fs::path& path) {
-  static const std::set<std::string> kExtensions = {".bin", ".data", ".h5", ".ir",    ".npy",
-                                                    ".npz", ".onnx", ".pb", ".pbtxt", ".toml"};
-  if (kExtensions.contains(extension_of(path)) || path.filename() == "model.xml" || path.filename() == "source.xml") {
-    fail("{} has the name of an input, not of a report: choose another name", path.string());
+  static const std::set<std::string> kExtensions = {".bin", ".data", ".toml"};
+  if (kExtensions.contains(extension_of(path)) || is_tensor_file(path) || looks_like_model(path)) {
+    fail("{} looks like an input, not like a report: choose another name", path.string());
   }
 }
 

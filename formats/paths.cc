@@ -45,7 +45,7 @@ std::string first_bytes(const fs::path& path, size_t count) {
   }
   std::string bytes(count, '\0');
   if (!std::ifstream(path, std::ios::binary).read(bytes.data(), count)) {
-    fail("cannot read {}: {}", path.string(), std::strerror(errno));
+    fail_with_errno("read", path);
   }
   return bytes;
 }

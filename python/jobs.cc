@@ -1,6 +1,6 @@
 // The commands, and the samples that recording reads and writes.
 #include "core/interruption.h"
-#include "formats/files.h"
+#include "formats/staged_output.h"
 #include "formats/tensors/sample_writer.h"
 #include "python/bindings.h"
 #include "validate/check.h"

@@ -2,11 +2,19 @@
 
 #include <algorithm>
 
-#include "formats/files.h"
+#include "formats/paths.h"
+#include "formats/staged_output.h"
 #include "validate/comparison.h"
 
 namespace assay {
 namespace {
+
+/// Folded to floats, 8-bit weights would take four times the room. So that pass runs only if it is asked for by name.
+PassOptions keeping_quantization(PassOptions options) {
+  constexpr std::string_view kPass = "dequantize-weights";
+  if (options.passes.find(kPass) == std::string::npos) options.skipped.emplace_back(kPass);
+  return options;
+}
 
 /// Judges the file as it stands, so without passes.
 void check_conversion(Model source, const std::filesystem::path& written, const std::optional<StoredData>& data,
@@ -34,7 +42,7 @@ void check_conversion(Model source, const std::filesystem::path& written, const 
 }  // namespace
 
 void write_converted(Model& model, const std::filesystem::path& path, std::vector<std::string>& notes) {
-  if (path.extension() != ".ir") lower_lists(*model.graph);
+  if (extension_of(path) != ".ir") lower_lists(*model.graph);
   append(notes, write_model(model, path));
 }
 
@@ -48,7 +56,7 @@ Conversion convert(const ModelSource& source, const std::filesystem::path& outpu
 
   Conversion conversion;
   Model as_read = checked ? model.clone() : Model{};
-  conversion.passes = run_passes(*model.graph, options.passes);
+  conversion.passes = run_passes(*model.graph, keeping_quantization(options.passes));
   write_converted(model, staged.path(), conversion.notes);
   if (checked) {
     model = {};

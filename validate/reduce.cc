@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/builder.h"
-#include "formats/files.h"
+#include "formats/paths.h"
+#include "formats/staged_output.h"
 #include "formats/tensors/sample_writer.h"
+#include "validate/case.h"
 #include "validate/check.h"
 #include "validate/comparison.h"
 #include "validate/convert.h"
@@ -168,6 +171,17 @@ struct Destination {
   std::vector<fs::path> protected_files;
 };
 
+/// `check` could take another model, source or reference in the folder for those that are written.
+void require_no_rivals(const Destination& to) {
+  const std::set<std::string> own = {"model" + to.model_extension, "source" + to.source_extension};
+  for (const FolderEntry& entry : entries_of(to.folder)) {
+    const bool is_rival = looks_like_model(entry.path) || entry.is_test_data_set() || entry.name == "reference.npz";
+    if (is_rival && !own.contains(entry.name)) {
+      fail("{} belongs to another case: choose another folder", entry.path.string());
+    }
+  }
+}
+
 /// Writes the case if it fails when it is read back, and returns that check.
 ModelResult write_if_failing(SmallCase& small, const Destination& to, const Options& options) {
   StagedOutput staged(to.folder / ("model" + to.model_extension), to.protected_files);
@@ -207,6 +221,7 @@ ReducedCase reduce(const ModelSource& source, const ModelSource& converted, cons
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail("cannot create {}: {}", folder.string(), error.message());
+  require_no_rivals(destination);
   const auto write = [&](SmallCase small) {
     reduction.reduced = write_if_failing(small, destination, options);
     reduction.nodes_after = small.model.graph->total_node_count();

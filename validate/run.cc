@@ -6,9 +6,11 @@
 #include "core/cut.h"
 #include "core/stopwatch.h"
 #include "formats/paths.h"
+#include "formats/staged_output.h"
 #include "formats/tensors/editor.h"
 #include "formats/tensors/sample_writer.h"
 #include "runtime/program.h"
+#include "validate/comparison.h"
 #include "validate/samples/dataset.h"
 #include "validate/samples/inputs.h"
 
@@ -161,13 +163,13 @@ RunSummary run(const ModelSource& source, const DataSource& data, const fs::path
     fail("cannot write {}: results are written as HDF5, so end the name in .h5", output.string());
   }
   RunSummary summary;
-  std::optional<StoredData> given = data ? std::optional(StoredData(data.open(), options)) : std::nullopt;
+  std::optional<StoredData> given = open_data(data, options);
   Model model = source.read(given ? given->read_options() : options.read);
   const StoredData stored = given ? std::move(*given) : generated_data(model, options, summary.notes);
   const Dataset dataset(stored, model, Dataset::Use::inputs_only);
 
   std::vector<fs::path> inputs = model.files;
-  inputs.insert(inputs.end(), stored.file().files.begin(), stored.file().files.end());
+  append(inputs, stored.file().files);
   StagedOutput staged(output, inputs);
 
   const size_t outputs = model.outputs.size();
@@ -181,7 +183,7 @@ RunSummary run(const ModelSource& source, const DataSource& data, const fs::path
   for (size_t i = 0; i < model.inputs.size(); ++i) summary.inputs += dataset.stores_input(i) ? 1 : 0;
   summary.outputs = static_cast<int64_t>(outputs);
   summary.intermediates = static_cast<int64_t>(model.outputs.size() - outputs);
-  summary.notes.insert(summary.notes.end(), dataset.notes().begin(), dataset.notes().end());
+  append(summary.notes, dataset.notes());
   summary.seconds = stopwatch.seconds();
   return summary;
 }

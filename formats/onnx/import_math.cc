@@ -1,16 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/common/largest_finite.h"
 #include "formats/onnx/lowering.h"
 
 namespace assay::onnx {
 namespace {
-
-double largest_finite(DType dtype) {
-  if (dtype == DType::f16) return 0x1.ffcp15;
-  if (dtype == DType::bf16) return 0x1.fep127;
-  return dtype == DType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
-}
 
 template <const OpDef& kOp>
 Value* import_variadic(Call& call) {

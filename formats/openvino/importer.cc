@@ -91,8 +91,13 @@ void Importer::build_body(Builder& b, const Net& body, LayerValues& values) {
 }
 
 const std::shared_ptr<const MappedFile>& Importer::weights() {
-  if (!weights_) weights_ = MappedFile::open(companion_file(path_, path_.filename().replace_extension(".bin")));
-  return weights_;
+  if (weights_) return weights_;
+  std::error_code ignored;
+  const auto exists = [&](const char* extension) {
+    return std::filesystem::exists(std::filesystem::path(path_).replace_extension(extension), ignored);
+  };
+  const char* extension = !exists(".bin") && exists(".BIN") ? ".BIN" : ".bin";
+  return weights_ = MappedFile::open(companion_file(path_, path_.filename().replace_extension(extension)));
 }
 
 std::vector<std::filesystem::path> Importer::files() const {

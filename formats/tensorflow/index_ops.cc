@@ -1,6 +1,7 @@
 // Gathers, scatters, segments, sparse tensors and searches. TensorFlow takes no index from the end.
 #include <limits>
 
+#include "formats/common/largest_finite.h"
 #include "formats/tensorflow/op_table.h"
 
 namespace assay::tf {
@@ -117,13 +118,7 @@ Data sparse_fill_empty_rows(const Call& c) {
 // The largest finite number of a type, or the lowest.
 Expr extreme(Expr like, bool is_largest) {
   const DType dtype = like->dtype();
-  if (is_float(dtype)) {
-    const double largest = dtype == DType::f16    ? 0x1.ffcp15
-                           : dtype == DType::bf16 ? 0x1.fep127
-                           : dtype == DType::f32  ? std::numeric_limits<float>::max()
-                                                  : std::numeric_limits<double>::max();
-    return like.like(is_largest ? largest : -largest);
-  }
+  if (is_float(dtype)) return like.like(is_largest ? largest_finite(dtype) : -largest_finite(dtype));
   const uint64_t lowest = is_unsigned(dtype) ? 0 : uint64_t{1} << (size_of(dtype) * 8 - 1);
   return like.like(like.builder().scalar(is_largest ? lowest - 1 : lowest, dtype));
 }

@@ -50,6 +50,16 @@ bool is_text(std::string_view bytes) {
   return std::all_of(head.begin(), head.end(), [](uint8_t c) { return c >= ' ' || std::isspace(c) != 0; });
 }
 
+// By the first field of a text, after any comments.
+bool starts_as_saved_model(std::string_view text) {
+  google::protobuf::io::ArrayInputStream stream(text.data(), static_cast<int>(std::min<size_t>(text.size(), INT_MAX)));
+  TextProblems ignored;
+  google::protobuf::io::Tokenizer words(&stream, &ignored);
+  words.set_comment_style(google::protobuf::io::Tokenizer::SH_COMMENT_STYLE);
+  words.Next();
+  return words.current().text == "saved_model_schema_version" || words.current().text == "meta_graphs";
+}
+
 // Packed floats in one piece stay in the file.
 Tensor fixed_elements(std::string_view message, int number, DType dtype, const std::shared_ptr<const void>& owner) {
   std::vector<std::string_view> pieces;
@@ -246,7 +256,7 @@ BinaryFile open_binary(const std::filesystem::path& path) {
   if (constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF"; bytes.starts_with(kByteOrderMark)) {
     bytes.remove_prefix(kByteOrderMark.size());
   }
-  const bool is_saved_model = bytes.substr(0, 4096).find("meta_graphs") != std::string_view::npos;
+  const bool is_saved_model = starts_as_saved_model(bytes);
   const auto binary = std::make_shared<const std::string>(is_saved_model ? text_to_binary(bytes, proto::SavedModel())
                                                                          : text_to_binary(bytes, proto::Graph()));
   return {*binary, binary, is_saved_model};

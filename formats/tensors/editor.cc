@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "formats/files.h"
 #include "formats/onnx/onnx.h"
 #include "formats/producer.h"
 #include "formats/tensors/hdf5_api.h"

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "formats/files.h"
+#include "formats/staged_output.h"
 #include "formats/tensors/tensor_file.h"
 
 namespace assay {

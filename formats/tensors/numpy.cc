@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/limits.h"
+#include "core/parallel.h"
 #include "formats/tensors/libzip.h"
 #include "formats/tensors/readers.h"
 
@@ -170,9 +171,10 @@ StoredTensor describe(const std::string& key, Bytes bytes, const Location& locat
 }
 
 Bytes file_bytes(const fs::path& path) {
-  const auto stream = std::make_shared<std::ifstream>(path, std::ios::binary);
-  return {fs::file_size(path), [stream](uint64_t offset, void* to, uint64_t count) {
-            if (!stream->seekg(offset).read(static_cast<char*>(to), count)) fail("the file cannot be read");
+  // Opened for each read, since a folder may hold more arrays than a process may keep open.
+  return {fs::file_size(path), [path](uint64_t offset, void* to, uint64_t count) {
+            if (!std::ifstream(path, std::ios::binary).seekg(offset).read(static_cast<char*>(to), count))
+              fail("the file cannot be read");
           }};
 }
 
@@ -183,6 +185,8 @@ class ZipMember {
   ZipMember(std::shared_ptr<zip_t> archive, const zip_stat_t& status) : archive_(std::move(archive)), status_(status) {}
 
   void read(uint64_t offset, void* to, uint64_t count) {
+    // Each thread may be a block ahead of the others, and starting again for each block would take quadratic time.
+    if (count < status_.size / 2) kept_bytes_ = std::max<uint64_t>(kept_bytes_, 2 * count * thread_count());
     if (!file_ || offset < end_ - recent_.size()) restart();
     for (uint64_t done = 0; done < count;) {
       while (offset + done >= end_) advance();
@@ -191,7 +195,7 @@ class ZipMember {
   }
 
  private:
-  static constexpr size_t kStepBytes = 1 << 16, kKeptBytes = 1 << 23;
+  static constexpr size_t kStepBytes = 1 << 16;
 
   void restart() {
     file_.reset(ASSAY_ZIP(zip_fopen_index)(archive_.get(), status_.index, 0));
@@ -201,7 +205,7 @@ class ZipMember {
   }
 
   void advance() {
-    if (recent_.size() >= 2 * kKeptBytes) recent_.erase(0, kKeptBytes);
+    if (recent_.size() >= 2 * kept_bytes_) recent_.erase(0, kept_bytes_);
     char step[kStepBytes];
     const int64_t count = ASSAY_ZIP(zip_fread)(file_.get(), step, kStepBytes);
     // Only a read past the end compares the checksum.
@@ -217,7 +221,7 @@ class ZipMember {
   zip_stat_t status_;
   std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_{nullptr, ASSAY_ZIP(zip_fclose)};
   std::string recent_;  // The bytes before `end_`.
-  uint64_t end_ = 0;
+  uint64_t end_ = 0, kept_bytes_ = 1 << 23;
 };
 
 }  // namespace

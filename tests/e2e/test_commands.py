@@ -70,6 +70,7 @@ def test_four_kinds_of_bad_input_each_give_one_error(assay, tmp_path):
         "--rtol nan", "--rtol inf", "--atol -1", "--atol 1,5", "--samples 0", "--threads -1", "--seed x",
         "--shape x", "--shape x=1,two", "--map y", "--passes nonsense", "--skip-pass nonsense", "--shard 0/2",
         "--memory 5", "--timeout 0", "--nonsense", "--output nonsense", "--filter nonsense", "--precision f8",
+        "--map y=a --map y=b", "--freeze s=2 --freeze s=3", "--shape x=1,3 --shape x=2,3",
     ],
 )  # fmt: skip
 def test_a_bad_option_is_an_error(assay, args):
@@ -88,6 +89,11 @@ def test_precision(assay, tmp_path):
     save_h5(tmp_path / "r.h5", {"inputs/x": x, "outputs/y": (2 * x.astype("f2") + 1).astype("f4")})
     assay("check", "good/model.onnx", "r.h5", "--precision", "f32", code=1)
     assay("check", "good/model.onnx", "r.h5", "--precision", "f16")
+
+    rounded = ((2 * x + 1).view("u4") + 0x8000 & 0xFFFF0000).view("f4")
+    save_h5(tmp_path / "r.h5", {"inputs/x": x, "outputs/y": rounded})
+    assay("check", "good/model.onnx", "r.h5", code=1)
+    assay("check", "good/model.onnx", "r.h5", "--precision", "bf16")
 
 
 def test_passes_can_be_chosen(assay, tmp_path):
@@ -168,6 +174,35 @@ def test_reduce(assay):
     assert "agree" in assay("reduce", "good/model.onnx", "good/model.onnx", "-o", "none", code=2).stderr
 
 
+def test_reduce_does_not_mix_two_cases(assay, tmp_path):
+    assay("convert", "bad", "-o", "bad.xml")
+    for _ in range(2):
+        assay("reduce", "good/model.onnx", "bad/model.onnx", "-o", "small")
+    assert "another case" in assay("reduce", "good/model.onnx", "bad.xml", "-o", "small", code=2).stderr
+    assert sorted(path.name for path in (tmp_path / "small").iterdir()) == ["model.onnx", "reference.h5", "source.onnx"]
+
+
+@pytest.mark.parametrize(
+    "command, code, verdict",
+    [("diff good bad", 1, "fail"), ("convert good -o m.xml", 0, "pass"), ("reduce good bad -o small", 0, "fail")],
+)
+def test_each_judging_command_takes_the_shared_options(assay, tmp_path, command, code, verdict):
+    options = "--samples 3 --seed 1 --output scaled --atol 0 --threads 1 --passes none --no-cache"
+    reports = "--junit r.xml --html r.html --trace t.json"
+    (model,) = assay.json(*f"{command} {options} {reports}".split(), code=code)["models"]
+    assert (model["verdict"], model["samples"], [t["name"] for t in model["tensors"]]) == (verdict, 3, ["scaled"])
+    assert "atol 0" in model["method"]
+    assert f'failures="{int(verdict == "fail")}"' in (tmp_path / "r.xml").read_text()
+    assert f"<title>assay: {verdict}" in (tmp_path / "r.html").read_text()
+    assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+
+
+def test_a_report_can_go_to_standard_error_when_that_is_a_file(assay, tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        assay("check", "good", "--json", "/dev/fd/2", stderr=log)
+    assert json.loads((tmp_path / "log").read_text())["verdict"] == "pass"
+
+
 def test_bench_and_trace(assay, tmp_path):
     assert assay.json("bench", "good", "--seconds", 0.01)["version"] == 1
     assay("check", "good", "--trace", "t.json")
@@ -215,11 +250,11 @@ def test_a_terminal_gets_colour_and_a_progress_bar(assay, tmp_path):
     save_endless(tmp_path / "endless")
     reader, terminal = pty.openpty()
     assay.env = {name: value for name, value in assay.env.items() if name not in ("NO_COLOR", "TERM")}
-    assay("check", ".", "--timeout", 0.5, stdout=terminal, stderr=terminal, code=2)
+    assay("check", ".", "--timeout", 1, "--threads", 2, stdout=terminal, stderr=terminal, code=2)
     os.close(terminal)
     shown = os.read(reader, 4096)
     os.close(reader)
-    assert b"\r\x1b[K[" in shown and b"\x1b[3" in shown
+    assert b"\r\x1b[K[" in shown and b"/3, " in shown and b" left" in shown and b"\x1b[3" in shown
 
 
 @pytest.mark.parametrize(
@@ -237,6 +272,21 @@ def test_an_output_that_is_an_input_is_refused(assay, tmp_path, args):
     before = {path: path.read_bytes() for path in (tmp_path / "good").iterdir()}
     assay(*args.split(), code=2)
     assert {path: path.read_bytes() for path in (tmp_path / "good").iterdir()} == before
+
+
+def test_a_report_does_not_replace_a_model_of_the_zoo(assay, tmp_path):
+    assay("convert", "good", "-o", "bad/net.xml")
+    (tmp_path / "bad/model.onnx").unlink()
+    assay("check", ".", "--junit", "bad/net.xml", code=2)
+    for _ in range(2):
+        assay("check", ".", "--junit", "bad/junit.xml")
+
+
+def test_weights_are_not_replaced_if_their_model_cannot_be(assay, tmp_path):
+    (tmp_path / "m.xml").mkdir()
+    (tmp_path / "m.bin").write_text("old")
+    assert "not a regular file" in assay("convert", "good", "-o", "m.xml", code=2).stderr
+    assert (tmp_path / "m.bin").read_text() == "old"
 
 
 @pytest.mark.parametrize(
@@ -260,14 +310,15 @@ def test_a_full_disk_leaves_the_old_file_whole(assay, tmp_path, args, target, ro
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
-def test_a_killed_run_leaves_the_old_file_whole(assay, tmp_path, blow):
+@pytest.mark.parametrize("command, target", [("run", "old.h5"), ("convert", "old.onnx"), ("convert", "old.xml")])
+def test_a_killed_command_leaves_the_old_file_whole(assay, tmp_path, command, target, blow):
     save_endless(tmp_path / "endless")
-    (tmp_path / "old.h5").write_text("old")
-    with assay.start("run", "endless", "--data", "endless/reference.h5", "-o", "old.h5") as process:
-        while process.poll() is None and not list(tmp_path.glob(".assay-*/old.h5")):
+    (tmp_path / target).write_text("old")
+    with assay.start(command, "endless", "--data", "endless/reference.h5", "-o", target) as process:
+        while process.poll() is None and not list(tmp_path.glob(f".assay-*/{target}")):
             time.sleep(0.01)
         process.send_signal(blow)
-    assert process.returncode == -blow and (tmp_path / "old.h5").read_text() == "old"
+    assert process.returncode == -blow and (tmp_path / target).read_text() == "old"
     assert blow == signal.SIGKILL or not list(tmp_path.glob(".assay-*"))
 
 

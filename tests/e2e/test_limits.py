@@ -105,6 +105,35 @@ def test_a_small_array_that_claims_a_huge_tensor(capped, write, shape):
     assert "x.npy" in capped("run", model, "--data", write("x.npy", npy_header(shape)), "-o", "out.h5", code=2).stderr
 
 
+def test_too_many_axes(capped, write):
+    model = write(
+        "m.onnx", onnx_adding(TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[1] * 33, float_data=[1]))
+    )
+    assert "33 axes, above the limit of 32" in capped("run", model, "-o", "out.h5", code=2).stderr
+
+
+def test_functions_that_unfold_into_too_many_nodes(capped, write):
+    """Each of 20 functions calls the next one four times."""
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("own", 1)]
+    model = onnx.load_from_string(onnx_bytes([helper.make_node("f0", ["x"], ["y"], domain="own")]))
+    for level in range(20):
+        op, domain = (f"f{level + 1}", "own") if level < 19 else ("Neg", "")
+        calls = [helper.make_node(op, [a], [b], domain=domain) for a, b in pairwise("xabcy")]
+        model.functions.append(helper.make_function("own", f"f{level}", ["x"], ["y"], calls, opsets))
+    error = capped("run", write("m.onnx", model.SerializeToString()), "-o", "out.h5", code=2).stderr
+    assert "more than 10000000 nodes" in error
+
+
+@pytest.mark.parametrize("passes", ["default", "none"])
+@pytest.mark.parametrize("result", ["%last", "%all"])
+def test_too_many_trips(capped, write, tmp_path, result, passes):
+    loop = "Loop(%n, true, %x; carried=1, sliced=0) (%i: i64[], %h: f32[]) { return true, Cos(%h), Sin(%x) }"
+    model = write("m.ir", f"graph(%n: i64[], %x: f32[]) {{ %last, %all = {loop} return {result} }}")
+    data = save_h5(tmp_path / "x.h5", {"inputs/n": np.int64(2**40), "inputs/x": np.float32(1)})
+    error = capped("run", model, "--data", data, "--passes", passes, "-o", "out.h5", code=2).stderr
+    assert "limit of 100000000 iterations" in error
+
+
 def onnx_chain(names):
     return onnx_bytes([helper.make_node("Neg", [a], [b]) for a, b in pairwise(names)][::-1])
 

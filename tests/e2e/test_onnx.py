@@ -230,12 +230,17 @@ def test_a_quantized_model_stays_quantized(assay, tmp_path):
     source.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
     onnx.save(source, tmp_path / "source.onnx")
 
-    assay("convert", "source.onnx", "-o", "model.onnx", "--skip-pass", "dequantize-weights")
+    assay("convert", "source.onnx", "-o", "model.onnx")
     written = onnx.load(tmp_path / "model.onnx")
     assert sorted(node.op_type for node in written.graph.node) == sorted(node.op_type for node in source.graph.node)
     inputs = random_inputs(source)
     results = [run_in_onnxruntime(tmp_path / name, inputs)["y"] for name in ("source.onnx", "model.onnx")]
     assert np.array_equal(*results)
+
+    assay("convert", "source.onnx", "-o", "model.xml")
+    assay("convert", "source.onnx", "-o", "wide.xml", "--passes", "default,dequantize-weights")
+    assert (tmp_path / "model.bin").stat().st_size < 2 * weights["w"].size
+    assert (tmp_path / "wide.bin").stat().st_size > 4 * weights["w"].size
 
 
 def test_weights_past_two_gigabytes_go_beside_the_model(assay, tmp_path):

@@ -6,7 +6,6 @@ import zipfile
 
 import h5py
 import numpy as np
-import onnx
 import pytest
 from small_cases import save_affine, save_h5, save_identity, save_model, save_test_data, values
 
@@ -43,10 +42,13 @@ def archive(save=np.savez, change=lambda array: array, names=("x", "y")):
     return write
 
 
-def npy_folder(path, x, y):
-    path.mkdir()
-    np.save(path / "x.npy", x)
-    np.save(path / "y.npy", y)
+def npy_folder(change=lambda array: array):
+    def write(path, x, y):
+        path.mkdir()
+        np.save(path / "x.npy", change(x))
+        np.save(path / "y.npy", change(y))
+
+    return write
 
 
 def data_sets(path, x, y):
@@ -74,24 +76,26 @@ WRITERS = {
     "npz in Fortran order": archive(change=np.asfortranarray),
     "big-endian npz": archive(change=lambda array: array.astype(">f4")),
     "npz with roles": archive(names=("inputs/first", "outputs/last")),
-    "npy files": npy_folder,
+    "npy files": npy_folder(),
+    "big-endian npy files in Fortran order": npy_folder(lambda array: np.asfortranarray(array.astype(">f4"))),
     "test data sets": data_sets,
 }
 
 
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 def test_every_form_is_read_to_its_last_element_and_can_be_updated(assay, tmp_path, model, write):
-    write(tmp_path / "good", X, Y)
-    assert only(assay.json("check", model, "good"))["samples"] == 4
+    """The form is told by content. The extension only lets `diff` know that these are no models."""
+    write(tmp_path / "good.h5", X, Y)
+    assert only(assay.json("check", model, "good.h5"))["samples"] == 4
 
     wrong = Y.copy()
     wrong[3, 0, 1] += 0.5
-    write(tmp_path / "bad", X, wrong)
-    (tensor,) = only(assay.json("check", model, "bad", code=1))["tensors"]
+    write(tmp_path / "bad.h5", X, wrong)
+    (tensor,) = only(assay.json("check", model, "bad.h5", code=1))["tensors"]
     assert (tensor["max_abs_error"], tensor["worst"]["sample"], tensor["worst"]["index"]) == (0.5, "3", [0, 1])
 
-    assert "updated" in assay("check", model, "bad", "--update").stdout
-    assay("diff", "good", "bad", "--atol", 0) if (tmp_path / "bad").is_dir() else assay("check", model, "bad")
+    assert "updated" in assay("check", model, "bad.h5", "--update").stdout
+    assay("diff", "good.h5", "bad.h5", "--atol", 0)
 
 
 def test_a_large_compressed_archive(assay, tmp_path):
@@ -99,6 +103,19 @@ def test_a_large_compressed_archive(assay, tmp_path):
     x = np.arange(1500, dtype="f4")[:, None].repeat(4096, axis=1)
     np.savez_compressed(tmp_path / "r.npz", x=x, y=2 * x + 1)
     assert only(assay.json("check", "m.onnx", "r.npz", "--threads", 4))["samples"] == 1500
+
+
+def test_more_arrays_than_may_be_open(assay, tmp_path):
+    count = 100
+    steps = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(count))
+    save_model(tmp_path / "m.onnx", f"g (float[2] v0) => (float[2] v{count}) {{ {steps} }}")
+    (tmp_path / "dump").mkdir()
+    for i in range(count + 1):
+        np.save(tmp_path / f"dump/v{i}.npy", A * (-1) ** i)
+    report = assay.json(
+        "check", "m.onnx", "dump", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+    )
+    assert len(only(report)["tensors"]) == count
 
 
 def test_lzf(assay, tmp_path, model):
@@ -118,6 +135,9 @@ def test_types_and_shapes_survive_reading_and_writing(assay, tmp_path, dtype, sh
     with h5py.File(tmp_path / "r.h5") as file:
         np.testing.assert_array_equal(file["samples/0/outputs/y"][()], x, strict=True)
     assay("check", "m.onnx", "r.h5")
+    assay("check", "m.onnx", save_h5(tmp_path / "by_h5py.h5", {"inputs/x": x, "outputs/y": x}))
+    other = np.logical_not(x).astype(dtype) if x.size else np.zeros((3, 0), dtype)
+    assay("check", "m.onnx", save_h5(tmp_path / "other.h5", {"inputs/x": x, "outputs/y": other}), code=1)
 
 
 @pytest.mark.parametrize("name", ["a/b/c:0", "größe/出力", "/leading/slash", "."])
@@ -337,43 +357,3 @@ def test_a_reference_larger_than_memory(assay, tmp_path):
 
     assert only(assay.json("check", "m.onnx", "r.h5", "--threads", 2, preexec_fn=limit))["samples"] == rows
     (tmp_path / "r.h5").unlink()
-
-
-@pytest.mark.parametrize(
-    "name, content, cause",
-    [
-        ("m.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
-        ("m.pt", b"PK\3\4", "PyTorch"),
-        ("m.h5", b"\x89HDF\r\n\x1a\n", "Keras"),
-        ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
-        ("m.onnx", b"", "empty"),
-        ("m.txt", b"hello", "not a model"),
-    ],
-)
-def test_a_wrong_kind_of_model_is_named(assay, tmp_path, name, content, cause):
-    (tmp_path / name).write_bytes(content)
-    stacked()(tmp_path / "reference.h5", X, Y)
-    assert cause in assay("check", name, code=2).stderr
-
-
-@pytest.mark.parametrize("name", ["my zoo/MY MODEL.ONNX", "my zoo/model.pb"])
-def test_models_are_told_by_any_extension_or_by_content(assay, tmp_path, model, name):
-    (tmp_path / "my zoo").mkdir()
-    (tmp_path / name).write_bytes(model.read_bytes())
-    stacked()(tmp_path / "my zoo/reference.H5", X, Y)
-    assay("check", "my zoo")
-
-
-def test_links_as_in_a_hugging_face_cache(assay, tmp_path, model):
-    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/abc"
-    blobs.mkdir()
-    snapshot.mkdir(parents=True)
-    proto = onnx.load(model)
-    for tensor in proto.graph.initializer:
-        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
-    onnx.save(proto, snapshot / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
-    stacked()(snapshot / "reference.h5", X, Y)
-    for index, file in enumerate(sorted(snapshot.iterdir())):
-        file.rename(blobs / f"hash{index}")
-        file.symlink_to(f"../../blobs/hash{index}")
-    assay("check", "snapshots")

@@ -5,6 +5,7 @@
 
 #include "core/text_ir.h"
 #include "formats/files.h"
+#include "formats/staged_output.h"
 #include "runtime/interpreter.h"
 #include "tests/core/op_test.h"
 
@@ -53,8 +54,8 @@ Tensor floats(std::string_view text) { return parse_tensor(text, DType::f32); }
 class OpenVino : public testing::Test {
  protected:
   Model read(const std::string& xml, const std::string& bin = "", const ReadOptions& options = {}) {
-    replace_file(path_, xml);
-    replace_file(std::filesystem::path(path_).replace_extension(".bin"), bin);
+    write_file(path_, xml);
+    write_file(std::filesystem::path(path_).replace_extension(".bin"), bin);
     return read_openvino(path_, options);
   }
   static Tensor run(const Model& model, const std::vector<Tensor>& inputs) {

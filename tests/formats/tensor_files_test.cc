@@ -3,6 +3,7 @@
 #include <random>
 
 #include "formats/files.h"
+#include "formats/staged_output.h"
 #include "formats/tensors/readers.h"
 #include "formats/tensors/sample_writer.h"
 

@@ -4,6 +4,7 @@
 
 #include "core/text_ir.h"
 #include "formats/files.h"
+#include "formats/staged_output.h"
 #include "formats/tensorflow/checkpoint.h"
 #include "runtime/interpreter.h"
 #include "tests/core/op_test.h"
@@ -65,7 +66,7 @@ std::vector<std::string> names_of(const std::vector<Port>& ports) {
 class TensorFlow : public testing::Test {
  protected:
   Model read(std::string_view contents, const ReadOptions& options = {}) {
-    replace_file(folder_.path(), contents);
+    write_file(folder_.path(), contents);
     Model model = read_model(folder_.path(), options);
     verify(*model.graph);
     return model;

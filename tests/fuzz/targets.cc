@@ -8,6 +8,7 @@
 #include "formats/common/wire.h"
 #include "formats/files.h"
 #include "formats/model_file.h"
+#include "formats/staged_output.h"
 #include "formats/tensorflow/checkpoint.h"
 #include "formats/tensors/readers.h"
 #include "passes/pipeline.h"

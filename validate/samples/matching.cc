@@ -9,16 +9,6 @@
 namespace assay {
 namespace {
 
-std::string without_port(const std::string& name) {
-  return name.ends_with(":0") ? name.substr(0, name.size() - 2) : name;
-}
-
-std::vector<std::string> names_of(const std::vector<Port>& ports) {
-  std::vector<std::string> names;
-  for (const Port& port : ports) names.push_back(port.name);
-  return names;
-}
-
 /// Finds the inputs, or the outputs, of a model by any of their names.
 class PortIndex {
  public:
@@ -227,7 +217,7 @@ class Matcher {
       if (!names.empty()) sides += fmt::format("\n  stored {}s: {}", role, quoted_list(names));
     }
     fail("{}{}\n  model inputs: {}\n  model outputs: {}\n  to pair two names, use --map STORED=MODEL", cause, sides,
-         quoted_list(names_of(model_.inputs)), quoted_list(names_of(model_.outputs)));
+         quoted_list(port_names(model_.inputs)), quoted_list(port_names(model_.outputs)));
   }
 
   const Model& model_;
@@ -243,6 +233,16 @@ class Matcher {
 Matching match_tensors(std::span<const StoredTensor> stored, const Model& model, const Options& options,
                        Dataset::Use use) {
   return Matcher(stored, model, options, use).match();
+}
+
+std::string without_port(const std::string& name) {
+  return name.ends_with(":0") ? name.substr(0, name.size() - 2) : name;
+}
+
+std::vector<std::string> port_names(const std::vector<Port>& ports) {
+  std::vector<std::string> names;
+  for (const Port& port : ports) names.push_back(port.name);
+  return names;
 }
 
 std::string mapped_name(const std::string& name, const Options& options) {

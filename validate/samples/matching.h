@@ -25,6 +25,10 @@ struct Matching {
 Matching match_tensors(std::span<const StoredTensor> stored, const Model& model, const Options& options,
                        Dataset::Use use);
 
+/// Without a trailing ":0".
+std::string without_port(const std::string& name);
+std::vector<std::string> port_names(const std::vector<Port>& ports);
+
 /// The name that `--map` gives a stored one; itself if there is no such entry.
 std::string mapped_name(const std::string& name, const Options& options);
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "core/builder.h"
+#include "validate/reports/wording.h"
+#include "validate/samples/matching.h"
 
 namespace assay {
 namespace {
@@ -15,18 +17,7 @@ std::vector<std::string> names_of(const Port& port) {
   return names;
 }
 
-std::string bare(std::string name) {
-  if (name.ends_with(":0")) name.resize(name.size() - 2);
-  return name;
-}
-
-std::string listed(const std::vector<Port>& ports) {
-  constexpr size_t kMostListed = 12;
-  std::vector<std::string> names;
-  for (size_t i = 0; i < std::min(ports.size(), kMostListed); ++i) names.push_back("'" + ports[i].name + "'");
-  if (ports.size() > kMostListed) names.push_back(fmt::format("and {} more", ports.size() - kMostListed));
-  return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
-}
+std::string listed(const std::vector<Port>& ports) { return quoted_list(port_names(ports)); }
 
 [[noreturn]] void fail_unpaired(std::string_view role, const std::string& name, const std::vector<Port>& source,
                                 const std::vector<Port>& converted) {
@@ -80,16 +71,16 @@ std::vector<std::optional<int>> pair_ports(const std::vector<Port>& source, cons
   for (size_t i = 0; i < converted.size(); ++i) positions.emplace(converted[i].name, i);
   for (const bool is_exact : {true, false}) {
     for (size_t i = 0; i < converted.size(); ++i) {
-      for (const std::string& name : names_of(converted[i])) positions.emplace(is_exact ? name : bare(name), i);
+      for (const std::string& name : names_of(converted[i])) positions.emplace(is_exact ? name : without_port(name), i);
     }
   }
   std::vector<std::optional<int>> pairs(source.size());
   for (size_t i = 0; i < source.size(); ++i) {
     std::vector<std::string> names = names_of(source[i]);
     for (const std::string& name : names_of(source[i])) {
-      const auto mapped = renamed.contains(name) ? renamed.find(name) : renamed.find(bare(name));
+      const auto mapped = renamed.contains(name) ? renamed.find(name) : renamed.find(without_port(name));
       if (mapped != renamed.end()) names.insert(names.begin(), mapped->second);
-      names.push_back(bare(name));
+      names.push_back(without_port(name));
     }
     const auto known = std::find_if(names.begin(), names.end(), [&](auto& name) { return positions.contains(name); });
     if (known != names.end()) pairs[i] = positions[*known];
