@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/kernels/blocking.h"
+#include "core/kernels/gemm_panels.h"
 #include "core/kernels/gemm_tiles.h"
 #include "core/parallel.h"
 #include "core/tensor.h"
@@ -24,34 +25,20 @@ constexpr auto kPlainColumns = [] {
   return offsets;
 }();
 
-template <class T>
-void pack(const MatrixView& matrix, T* panels) {
-  const TileKernels<T>& kernels = tile_kernels<T>();
-  const int64_t width = kernels.panel_width, panel_count = ceil_div(matrix.columns, width);
-  const auto pack_part = [&](int64_t panel, int64_t begin, int64_t end) {
-    kernels.pack(matrix, panel * width, begin, end, panels + panel * width * matrix.rows);
-  };
-  // Either way the source is read in sequence.
-  if (matrix.column_stride != 1) {
-    parallel_for(panel_count, copy_nanoseconds(matrix.rows * width * sizeof(T)), [&](int64_t begin, int64_t end) {
-      for (int64_t panel = begin; panel < end; ++panel) pack_part(panel, 0, matrix.rows);
-    });
-    return;
-  }
-  constexpr int64_t kRowsAtOnce = 16;
-  parallel_for(matrix.rows, copy_nanoseconds(matrix.columns * sizeof(T)), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; row += kRowsAtOnce) {
-      for (int64_t panel = 0; panel < panel_count; ++panel) pack_part(panel, row, std::min(row + kRowsAtOnce, end));
-    }
-  });
-}
+// Whether to skip the zeros of a block is decided from one row in this many.
+constexpr int64_t kRowsPerProbe = 13;
 
 /// One product, cut into blocks of rows and panels of columns.
 template <class T>
 class Product {
  public:
   Product(const LeftMatrix<T>& a, const PackedMatrix<T>& b, T* c, int64_t c_stride, const Epilogue<T>& epilogue)
-      : a_(a), b_(b), c_(c), c_stride_(c_stride), epilogue_(epilogue), depth_(even_share(b.rows(), kMaxDepth)) {}
+      : a_(a),
+        b_(b),
+        c_(c),
+        c_stride_(c_stride),
+        epilogue_(epilogue),
+        depth_(round_up(even_share(b.rows(), kMaxDepth), kLongestStretch)) {}
 
   void run() const {
     const int64_t panels = ceil_div(b_.columns(), kernels_.panel_width);
@@ -84,9 +71,19 @@ class Product {
 
   void run_block(int64_t row, int64_t rows, int64_t first_panel, int64_t end_panel) const {
     const int64_t width = kernels_.panel_width, end = std::min(end_panel * width, b_.columns());
+    const bool skips_zeros = gains_by_skipping(row, rows, end / width - first_panel);
+    const Scratch masks(skips_zeros ? rows * ceil_div(b_.rows(), kernels_.stretch) * sizeof(uint64_t) : 0);
+    for (int64_t i = 0; skips_zeros && i < rows; ++i) find_nonzeros(row + i, masks.as<uint64_t>() + i, rows);
+
     for (int64_t group = first_panel * width; group < end; group += kActivatedColumns) {
       const int64_t group_end = std::min(group + kActivatedColumns, end);
-      for (int64_t column = group; column < group_end; column += width) run_panel(row, rows, column);
+      int64_t column = group;
+      while (skips_zeros && column + width <= group_end) {
+        const int64_t panels = even_share((group_end - column) / width, most_sparse_panels());
+        run_sparse_panels(row, rows, column, panels, masks.as<uint64_t>());
+        column += panels * width;
+      }
+      for (; column < group_end; column += width) run_panel(row, rows, column);
       if (epilogue_.activation) {
         epilogue_.activation->apply_rows(c_ + row * c_stride_ + group, rows, group_end - group, c_stride_);
       }
@@ -122,6 +119,73 @@ class Product {
     }
   }
 
+  int64_t most_sparse_panels() const { return kMaxSparseVectors * kernels_.lanes / kernels_.panel_width; }
+
+  int64_t find_nonzeros(int64_t row, uint64_t* masks, int64_t stride) const {
+    const T* start = a_.data + (a_.row_offsets ? a_.row_offsets[row] : row * a_.row_stride);
+    return kernels_.find_nonzeros(start, a_.column_offsets, b_.rows(), masks, stride);
+  }
+
+  bool has_stretches() const {
+    for (int64_t k = 0; a_.column_offsets && k < b_.rows(); k += kernels_.stretch) {
+      const int64_t* offsets = a_.column_offsets + k;
+      const auto has_gap = [](int64_t offset, int64_t next) { return next != offset + 1; };
+      const int64_t* end = offsets + std::min(kernels_.stretch, b_.rows() - k);
+      if (std::adjacent_find(offsets, end, has_gap) != end) return false;
+    }
+    return true;
+  }
+
+  // After a Relu, half of A or more is zero. A row of sparse panels loads a vector for each multiplication, and its
+  // sums for each stretch, so it pays only from some share of zeros on; or for so few rows that a tile waits for its
+  // own sums.
+  bool gains_by_skipping(int64_t row, int64_t rows, int64_t whole_panels) const {
+    if (!kernels_.find_nonzeros || !b_.is_known_finite() || whole_panels == 0) return false;
+    // Times for one column of A, in multiplications of vectors. It takes eight independent sums to keep those going.
+    const int64_t panels = even_share(whole_panels, most_sparse_panels());
+    const double panel_vectors = kernels_.panel_width / kernels_.lanes, vectors = panels * panel_vectors;
+    const double of_tiles = panels * std::max<double>(rows * panel_vectors, 8);
+    const double fixed = rows * (vectors + 8) * 8 / std::min(kernels_.stretch, b_.rows());
+    const double highest_density = (of_tiles - fixed) / (rows * 1.2 * std::max<double>(vectors, 8));
+    if (highest_density < 0.2 || !has_stretches()) return false;
+    int64_t nonzeros = 0, probed = 0;
+    for (int64_t i = rows / 2 % kRowsPerProbe; highest_density < 1 && i < rows; i += kRowsPerProbe) {
+      uint64_t mask = 0;
+      nonzeros += find_nonzeros(row + i, &mask, 0);
+      probed += b_.rows();
+    }
+    return nonzeros <= highest_density * probed;
+  }
+
+  // The same sums as those of `run_panel`, in the same order.
+  void run_sparse_panels(int64_t row, int64_t rows, int64_t column, int64_t panels, const uint64_t* masks) const {
+    const int64_t width = kernels_.panel_width, stretch = kernels_.stretch, size = rows * panels * width;
+    const Scratch memory(2 * size * sizeof(T));
+    T* sums = memory.as<T>() + size;
+    SparseStrip<T> strip{{.a_stride = a_.row_stride,
+                          .row_offsets = a_.row_offsets ? a_.row_offsets + row : nullptr,
+                          .prefetch_step = rows < 8 ? 0 : round_up(stretch * width * sizeof(T) / rows, kCacheLine),
+                          .c = sums,
+                          .c_stride = panels * width,
+                          .last_lanes = kernels_.lanes},
+                         rows,
+                         masks,
+                         width * b_.rows(),
+                         memory.as<T>()};
+    for (int64_t k = 0; k < b_.rows(); k += stretch, strip.masks += rows) {
+      const bool is_last = k + stretch >= b_.rows();
+      strip.a = a_.data + (a_.row_offsets ? 0 : row * a_.row_stride) + (a_.column_offsets ? a_.column_offsets[k] : k);
+      strip.b = b_.data() + column * b_.rows() + k * width;
+      strip.prefetch = reinterpret_cast<const std::byte*>(is_last ? b_.data() + (column + panels * width) * b_.rows()
+                                                                  : strip.b + stretch * width);
+      strip.earlier_sums = k >= depth_ ? sums : nullptr;
+      strip.starts_block = k % depth_ == 0;
+      strip.ends_block = is_last || (k + stretch) % depth_ == 0;
+      if (is_last) aim_at_output(strip, row, column, kernels_.lanes);
+      kernels_.sparse_rows[panels - 1](strip);
+    }
+  }
+
   void aim_at_output(Strip<T>& strip, int64_t row, int64_t column, int64_t last_lanes) const {
     strip.c = c_ + row * c_stride_ + column;
     strip.c_stride = c_stride_;
@@ -150,13 +214,13 @@ PackedMatrix<T>::PackedMatrix(const MatrixView& matrix)
       data_(reinterpret_cast<T*>(owned_.get())),
       rows_(matrix.rows),
       columns_(matrix.columns) {
-  if (rows_ > 0) pack(matrix, reinterpret_cast<T*>(owned_.get()));
+  is_known_finite_ = rows_ > 0 && pack_panels(matrix, panel_width(), reinterpret_cast<T*>(owned_.get()));
 }
 
 template <class T>
 PackedMatrix<T>::PackedMatrix(const MatrixView& matrix, void* memory)
     : data_(static_cast<T*>(memory)), rows_(matrix.rows), columns_(matrix.columns) {
-  if (rows_ > 0) pack(matrix, static_cast<T*>(memory));
+  is_known_finite_ = rows_ > 0 && pack_panels(matrix, panel_width(), static_cast<T*>(memory));
 }
 
 template <class T>
@@ -193,9 +257,9 @@ void multiply(const LeftMatrix<T>& a, const MatrixView& b, T* c, int64_t c_strid
 
 template class PackedMatrix<float>;
 template class PackedMatrix<double>;
-template class PackedMatrix<ByteQuad>;
-template void multiply(const LeftMatrix<ByteQuad>&, const PackedMatrix<ByteQuad>&, ByteQuad*, int64_t,
-                       const Epilogue<ByteQuad>&);
+template class PackedMatrix<SmallIntegers>;
+template void multiply(const LeftMatrix<SmallIntegers>&, const PackedMatrix<SmallIntegers>&, SmallIntegers*, int64_t,
+                       const Epilogue<SmallIntegers>&);
 template void multiply(const LeftMatrix<float>&, const PackedMatrix<float>&, float*, int64_t, const Epilogue<float>&);
 template void multiply(const LeftMatrix<float>&, const MatrixView&, float*, int64_t, const Epilogue<float>&);
 template void multiply(const LeftMatrix<double>&, const PackedMatrix<double>&, double*, int64_t,

@@ -5,14 +5,18 @@
 #include <memory>
 
 /// Matrix products in float and double. On one instruction set, the bits of an output element follow from its row of A
-/// and its column of B alone: not from the number of rows or columns, its position, or the threads.
+/// and its column of B alone: not from the number of rows or columns, its position, the threads, or whether zeros were
+/// skipped.
 namespace assay {
 
 struct Activation;
 
-/// A third element type, where `has_byte_products()`: four bytes, unsigned in A and signed in B, whose products are
-/// added to a sum of 32 bits.
-using ByteQuad = int32_t;
+/// A third element type: `integers_per_lane()` integers side by side, whose products are added to a sum of 32 bits.
+/// Four are bytes, unsigned in A and signed in B; two are signed.
+using SmallIntegers = int32_t;
+
+/// Zeros of A are skipped only if its columns are adjacent in runs of this many.
+inline constexpr int64_t kLongestStretch = 64;
 
 /// A matrix where it lies, at any alignment. Strides count elements.
 struct MatrixView {
@@ -45,12 +49,15 @@ class PackedMatrix {
   const T* data() const { return data_; }
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
+  /// If so, the zeros of the left operand may be skipped.
+  bool is_known_finite() const { return is_known_finite_; }
 
  private:
   std::shared_ptr<std::byte> owned_;
   const T* data_;
   int64_t rows_;
   int64_t columns_;
+  bool is_known_finite_ = false;
 };
 
 /// The left operand, which is read in place. Tables of offsets let a convolution present its windows as rows.

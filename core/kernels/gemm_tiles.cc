@@ -32,14 +32,23 @@ HWY_INLINE V add_product(V a, V b, V sum) {
 
 #if HWY_TARGET == HWY_AVX3
 // Highway has no such op yet, and the intrinsic would need a target of its own.
-HWY_INLINE Vector<ByteQuad> add_product(Vector<ByteQuad> a, Vector<ByteQuad> b, Vector<ByteQuad> sum) {
+HWY_INLINE Vector<SmallIntegers> add_product(Vector<SmallIntegers> a, Vector<SmallIntegers> b,
+                                             Vector<SmallIntegers> sum) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+#elif HWY_TARGET == HWY_AVX2
+// From intrinsics, GCC puts the products first and runs out of registers.
+HWY_INLINE Vector<SmallIntegers> add_product(Vector<SmallIntegers> a, Vector<SmallIntegers> b,
+                                             Vector<SmallIntegers> sum) {
+  __m256i product;
+  asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum.raw), "=&x"(product) : "x"(a.raw), "x"(b.raw));
   return sum;
 }
 #endif
 
 #define ASSAY_FOR_TILE(r, v) \
-  HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v)
+  HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) HWY_UNROLL(12) for (int v = 0; v < kVectors; ++v)
 
 /// `load_first` and `store_first` for one count. AVX-512 needs no branch for it, and its mask is made once.
 template <class T>
@@ -60,10 +69,11 @@ class FirstLanes {
 };
 
 template <class T, int kRows, int kVectors>
-HWY_INLINE void finish_tile(const Strip<T>& strip, int64_t row, Vector<T> (&sums)[kRows][kVectors]) {
+HWY_INLINE void finish_tile(const Strip<T>& strip, int64_t row, Vector<T> (&sums)[kRows][kVectors],
+                            int64_t last_lanes) {
   const Tag<T> d;
   constexpr int kStep = kLanes<T>;
-  const FirstLanes<T> last(strip.last_lanes);
+  const FirstLanes<T> last(last_lanes);
   const auto load = [&](const T* from, int v) HWY_ATTR {
     return v + 1 < kVectors ? hn::LoadU(d, from + v * kStep) : last.load(from + v * kStep);
   };
@@ -71,11 +81,12 @@ HWY_INLINE void finish_tile(const Strip<T>& strip, int64_t row, Vector<T> (&sums
   if (strip.earlier_sums) {
     const T* earlier = strip.earlier_sums + row * kVectors * kStep;
     ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(hn::Load(d, earlier + (r * kVectors + v) * kStep), sums[r][v]);
+  } else {
+    // A sum that underflowed to -0 would otherwise tell whether zeros were added after it.
+    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(hn::Zero(d), sums[r][v]);
   }
   if (strip.bias) {
-    Vector<T> bias[kVectors];
-    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) bias[v] = load(strip.bias, v);
-    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(sums[r][v], bias[v]);
+    ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Add(sums[r][v], load(strip.bias, v));
   }
   if (strip.residual) {
     const int64_t stride = strip.residual_stride;
@@ -101,9 +112,7 @@ void multiply_tiles(Strip<T>& strip, int64_t row, int64_t tiles) {
   const int64_t prefetch_step = strip.prefetch_step / kPrefetches;
   for (; tiles > 0; --tiles, row += kRows) {
     const T* a[kRows];
-    HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) {
-      a[r] = strip.a + (strip.row_offsets ? strip.row_offsets[row + r] : (row + r) * strip.a_stride);
-    }
+    HWY_UNROLL(8) for (int r = 0; r < kRows; ++r) a[r] = strip.row(row + r);
     Vector<T> sums[kRows][kVectors];
     ASSAY_FOR_TILE(r, v) sums[r][v] = hn::Zero(d);
 
@@ -117,81 +126,71 @@ void multiply_tiles(Strip<T>& strip, int64_t row, int64_t tiles) {
       ASSAY_FOR_TILE(r, v) sums[r][v] = add_product(hn::Set(d, a[r][*offset]), weights[v], sums[r][v]);
     }
     strip.prefetch = prefetch;
-    finish_tile<T, kRows, kVectors>(strip, row, sums);
+    if (HWY_TARGET == HWY_AVX2 && strip.last_lanes == kLanes<T>) {
+      finish_tile<T, kRows, kVectors>(strip, row, sums, kLanes<T>);
+    } else {
+      finish_tile<T, kRows, kVectors>(strip, row, sums, strip.last_lanes);
+    }
+  }
+}
+
+template <class T, int kPanels>
+void multiply_sparse_rows(const SparseStrip<T>& strip) {
+  const Tag<T> d;
+  constexpr int kRows = 1, kVectors = kPanels * kPanelVectors, kWidth = kPanelVectors * kLanes<T>;
+  const T* panels[kPanels];
+  HWY_UNROLL(6) for (int panel = 0; panel < kPanels; ++panel) panels[panel] = strip.b + panel * strip.panel_stride;
+  const std::byte* prefetch = strip.prefetch;
+  T* running = strip.running_sums;
+  for (int64_t row = 0; row < strip.rows; ++row, running += kVectors * kLanes<T>) {
+    for (const std::byte* end = prefetch + strip.prefetch_step; prefetch < end; prefetch += kCacheLine) {
+      HWY_UNROLL(6) for (int panel = 0; panel < kPanels; ++panel) {
+        __builtin_prefetch(prefetch + panel * strip.panel_stride * sizeof(T), 0, 2);
+      }
+    }
+    Vector<T> sums[kRows][kVectors];
+    ASSAY_FOR_TILE(r, v) sums[r][v] = strip.starts_block ? hn::Zero(d) : hn::Load(d, running + v * kLanes<T>);
+    const T* a = strip.row(row);
+    for (uint64_t mask = strip.masks[row]; mask != 0; mask &= mask - 1) {
+      const size_t k = hwy::Num0BitsBelowLS1Bit_Nonzero64(mask);
+      const Vector<T> factor = hn::Set(d, a[k]);
+      ASSAY_FOR_TILE(r, v) {
+        const T* weights = panels[v / kPanelVectors] + k * kWidth + v % kPanelVectors * kLanes<T>;
+        sums[r][v] = hn::MulAdd(factor, hn::Load(d, weights), sums[r][v]);
+      }
+    }
+    if (strip.ends_block) {
+      finish_tile<T, kRows, kVectors>(strip, row, sums, kLanes<T>);
+    } else {
+      ASSAY_FOR_TILE(r, v) hn::Store(sums[r][v], d, running + v * kLanes<T>);
+    }
   }
 }
 
 #undef ASSAY_FOR_TILE
 
-// Each round moves one bit of the lane index into the vector index.
-template <class T>
-HWY_INLINE void transpose([[maybe_unused]] Vector<T> (&square)[kLanes<T>]) {
-#if HWY_TARGET != HWY_SCALAR
-  constexpr int kHalf = kLanes<T> / 2;
-  HWY_UNROLL(4) for (int round = 1; round < kLanes<T>; round *= 2) {
-    Vector<T> next[kLanes<T>];
-    HWY_UNROLL(8) for (int i = 0; i < kHalf; ++i) {
-      next[i] = hn::ConcatEven(Tag<T>(), square[2 * i + 1], square[2 * i]);
-      next[i + kHalf] = hn::ConcatOdd(Tag<T>(), square[2 * i + 1], square[2 * i]);
-    }
-    HWY_UNROLL(16) for (int i = 0; i < kLanes<T>; ++i) square[i] = next[i];
-  }
-#endif
-}
-
-// Walks the places that successive rows of a matrix take in its panel.
-class PackedRow {
- public:
-  PackedRow(const MatrixView& matrix, int64_t row)
-      : taps_(matrix.taps), channels_(matrix.rows / taps_), tap_(row % taps_), channel_(row / taps_) {}
-
-  int64_t next() {
-    const int64_t place = tap_ * channels_ + channel_;
-    if (++tap_ == taps_) tap_ = 0, ++channel_;
-    return place;
-  }
-
- private:
-  int64_t taps_, channels_, tap_, channel_;
-};
+// The widest strip then reads 24 KB of B.
+constexpr int kStretch = kHas32Registers ? kLongestStretch / 2 : kLongestStretch;
 
 template <class T>
-void pack_panel(const MatrixView& matrix, int64_t column, int64_t begin, int64_t end, T* panel) {
+int64_t find_nonzeros(const T* row, const int64_t* column_offsets, int64_t depth, uint64_t* masks, int64_t stride) {
   const Tag<T> d;
-  constexpr int kStep = kLanes<T>;
-  const int64_t columns = std::min<int64_t>(matrix.columns - column, kPanelVectors * kStep);
-  const int64_t width = hwy::RoundUpTo(columns, kStep);
-  const int64_t row_stride = matrix.row_stride, column_stride = matrix.column_stride;
-  const T* source = static_cast<const T*>(matrix.data) + column * column_stride;
-
-  if (row_stride == 1 && column_stride != 1) {
-    for (int64_t first = 0; first < width; first += kStep) {
-      PackedRow place(matrix, begin);
-      for (int64_t row = begin; row < end; row += kStep) {
-        Vector<T> square[kStep];
-        HWY_UNROLL(16) for (int i = 0; i < kStep; ++i) {
-          square[i] =
-              first + i < columns ? load_first(source + (first + i) * column_stride + row, end - row) : hn::Zero(d);
-        }
-        transpose<T>(square);
-        HWY_UNROLL(16) for (int i = 0; i < kStep; ++i) {
-          if (row + i < end) hn::Store(square[i], d, panel + place.next() * width + first);
-        }
-      }
+  const auto nonzeros = [&](const T* from, int64_t count) HWY_ATTR {
+    uint64_t mask = 0;
+    HWY_UNROLL(8) for (int64_t i = 0; i < count; i += kLanes<T>) {
+      uint8_t bits[8] = {};
+      hn::StoreMaskBits(d, hn::Not(hn::Eq(load_first(from + i, count - i), hn::Zero(d))), bits);
+      mask |= uint64_t{bits[0] + 256U * bits[1]} << i;
     }
-    return;
+    return mask;
+  };
+  int64_t total = 0;
+  for (int64_t k = 0; k < depth; k += kStretch, masks += stride) {
+    const T* from = row + (column_offsets ? column_offsets[k] : k);
+    *masks = k + kStretch <= depth ? nonzeros(from, kStretch) : nonzeros(from, depth - k);
+    total += hwy::PopCount(*masks);
   }
-  PackedRow place(matrix, begin);
-  for (int64_t row = begin; row < end; ++row) {
-    const T* from = source + row * row_stride;
-    T* to = panel + place.next() * width;
-    if (column_stride == 1) {
-      for (int64_t i = 0; i < width; i += kStep) hn::Store(load_first(from + i, columns - i), d, to + i);
-    } else {
-      for (int64_t i = 0; i < columns; ++i) std::memcpy(to + i, from + i * column_stride, sizeof(T));
-      std::fill(to + columns, to + width, T{0});
-    }
-  }
+  return total;
 }
 
 template <class T, int kVectors, int... kRowsLessOne>
@@ -203,10 +202,20 @@ constexpr void add_tiles(TileKernels<T>& kernels, std::integer_sequence<int, kRo
   }
 }
 
+template <class T, int... kPanelsLessOne>
+constexpr void add_sparse_rows(TileKernels<T>& kernels, std::integer_sequence<int, kPanelsLessOne...>) {
+  kernels.stretch = kStretch;
+  kernels.find_nonzeros = find_nonzeros<T>;
+  kernels.sparse_rows = {multiply_sparse_rows<T, kPanelsLessOne + 1>...};
+}
+
 template <class T>
 constexpr TileKernels<T> kKernels = [] {
-  TileKernels<T> kernels{.lanes = kLanes<T>, .panel_width = kPanelVectors * kLanes<T>, .pack = pack_panel<T>};
+  TileKernels<T> kernels{.lanes = kLanes<T>, .panel_width = kPanelVectors * kLanes<T>};
   add_tiles<T, 1>(kernels, std::make_integer_sequence<int, tile_rows(1)>());
+  if constexpr (std::is_floating_point_v<T>) {
+    add_sparse_rows(kernels, std::make_integer_sequence<int, kMaxSparseVectors / kPanelVectors>());
+  }
   return kernels;
 }();
 
@@ -215,11 +224,11 @@ const TileKernels<T>& target_kernels() {
   return kKernels<T>;
 }
 
-const TileKernels<ByteQuad>& byte_kernels() {
-#if HWY_TARGET == HWY_AVX3
-  return kKernels<ByteQuad>;
+const TileKernels<SmallIntegers>& integer_kernels() {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  return kKernels<SmallIntegers>;
 #else
-  fail("this instruction set has no products of bytes");
+  fail("this instruction set has no products of small integers");
 #endif
 }
 
@@ -236,8 +245,8 @@ const TileKernels<T>& tile_kernels() {
 }
 
 template <>
-const TileKernels<ByteQuad>& tile_kernels() {
-  return ASSAY_DISPATCH(byte_kernels)();
+const TileKernels<SmallIntegers>& tile_kernels() {
+  return ASSAY_DISPATCH(integer_kernels)();
 }
 
 template const TileKernels<float>& tile_kernels();

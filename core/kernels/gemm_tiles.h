@@ -5,11 +5,12 @@
 #include "core/kernels/activation.h"
 #include "core/kernels/gemm.h"
 
-/// The SIMD half of the matrix product. `gemm.cc` does the blocking and the threading.
+/// The arithmetic of the matrix product. `gemm.cc` does the blocking and the threading.
 namespace assay {
 
 inline constexpr int kMaxTileRows = 8;
 inline constexpr int kMaxTileVectors = 4;
+inline constexpr int kMaxSparseVectors = 12;
 constexpr int prefetches_per_step(int64_t vectors) { return vectors > 2 ? 2 : 1; }
 
 /// Rows of A times one block of one panel of B. Pointers are to row 0 of the strip.
@@ -32,6 +33,20 @@ struct Strip {
   const T* residual;
   int64_t residual_stride;
   const Activation::Bounds* clamp;
+
+  const T* row(int64_t index) const { return a + (row_offsets ? row_offsets[index] : index * a_stride); }
+};
+
+/// A few whole panels times the elements of A that are not zero, one row at a time. Its depth is a *stretch*: adjacent
+/// columns of A, so few that their part of B stays in the first-level cache. `a` points to the first of them.
+template <class T>
+struct SparseStrip : Strip<T> {
+  int64_t rows;
+  const uint64_t* masks;  ///< For each row, a bit for each column that counts.
+  int64_t panel_stride;
+  T* running_sums;  ///< From one stretch of a block of B to the next; as wide as the panels.
+  bool starts_block;
+  bool ends_block;
 };
 
 template <class T>
@@ -44,14 +59,18 @@ struct TileKernels {
   /// Both by the vectors in a panel, less one; then by the rows in a tile, less one.
   std::array<int, kMaxTileVectors> tile_rows;
   std::array<std::array<Tiles, kMaxTileRows>, kMaxTileVectors> tiles;
-  /// Packs the rows [begin, end) of the panel that starts at `column`.
-  void (*pack)(const MatrixView&, int64_t column, int64_t begin, int64_t end, T* panel);
+
+  int64_t stretch;
+  /// Writes the masks of one row of A, `stride` apart, and returns how many of its elements are not zero.
+  int64_t (*find_nonzeros)(const T* row, const int64_t* column_offsets, int64_t depth, uint64_t* masks, int64_t stride);
+  /// By the panels, less one.
+  std::array<void (*)(const SparseStrip<T>&), kMaxSparseVectors / 2> sparse_rows;
 };
 
 /// For the best instruction set of this processor.
 template <class T>
 const TileKernels<T>& tile_kernels();
 template <>
-const TileKernels<ByteQuad>& tile_kernels();
+const TileKernels<SmallIntegers>& tile_kernels();
 
 }  // namespace assay

@@ -45,12 +45,11 @@ std::string_view to_string(InstructionSet set) {
 
 InstructionSet instruction_set() { return chosen(); }
 
-bool has_byte_products() {
+int integers_per_lane() {
 #if defined(__x86_64__)
-  return chosen() == InstructionSet::avx512 && __builtin_cpu_supports("avx512vnni");
-#else
-  return false;
+  if (chosen() == InstructionSet::avx512 && __builtin_cpu_supports("avx512vnni")) return 4;
 #endif
+  return chosen() == InstructionSet::avx2 ? 2 : 0;
 }
 
 InstructionSet limit_instruction_set(InstructionSet limit) { return chosen() = std::min(best_supported(), limit); }

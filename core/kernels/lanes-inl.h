@@ -36,14 +36,30 @@ HWY_INLINE Vector<T> load_first(const T* from, int64_t count) {
   return hn::LoadU(d, lanes);
 }
 
+/// AVX2 has a masked store too, which is several times slower than this on AMD's processors.
+template <class D, class T>
+HWY_INLINE void store_halves(D /*lanes*/, [[maybe_unused]] hn::Vec<D> value, [[maybe_unused]] T* to,
+                             [[maybe_unused]] int64_t count) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (constexpr int kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
+    const hn::Half<D> half;
+    auto rest = hn::LowerHalf(half, value);
+    if (count & kHalf) {
+      hn::StoreU(rest, half, to);
+      rest = hn::UpperHalf(half, value);
+      to += kHalf;
+    }
+    store_halves(half, rest, to, count);
+  }
+#endif
+}
+
 template <class T>
 HWY_INLINE void store_first(Vector<T> value, T* to, int64_t count) {
   const Tag<T> d;
   if (count >= kLanes<T>) return hn::StoreU(value, d, to);
-  if constexpr (kIsX86Vector) return hn::BlendedStore(value, hn::FirstN(d, count), d, to);
-  T lanes[kLanes<T>];
-  hn::StoreU(value, d, lanes);
-  std::memcpy(to, lanes, count * sizeof(T));
+  if constexpr (HWY_TARGET == HWY_AVX3) return hn::BlendedStore(value, hn::FirstN(d, count), d, to);
+  store_halves(d, value, to, count);
 }
 
 /// In these, a NaN in `x` passes through. The instructions of x86 do that with the operands in this order.

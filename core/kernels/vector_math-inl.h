@@ -74,10 +74,10 @@ HWY_INLINE V floor(V x) {
   return hn::IfThenElse(nearest > x, nearest - splat<V>(1), nearest);
 }
 
-/// 2^n, for integers in the range of normal exponents.
+/// 2^(n + more), for integers in the range of normal exponents.
 template <class V>
-HWY_INLINE V power_of_two(V n) {
-  const V biased = n + splat<V>(kRounder<V> + kExponentBias<V>);
+HWY_INLINE V power_of_two(V n, int more = 0) {
+  const V biased = n + splat<V>(kRounder<V> + kExponentBias<V> + more);
   return hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<kMantissaBits<V>>(bits_of(biased)));
 }
 
@@ -94,6 +94,13 @@ HWY_INLINE V scale(V x, V n) {
   const V half = hn::MulAdd(n, splat<V>(0.5), splat<V>(kRounder<V>)) - splat<V>(kRounder<V>);
   return x * power_of_two(half) * power_of_two(n - half);
 #endif
+}
+
+/// The same with less work, for an x near 1 and an n that is not positive.
+template <class V>
+HWY_INLINE V scale_down(V x, V n) {
+  if constexpr (HWY_TARGET == HWY_AVX3) return scale(x, n);
+  return x * power_of_two(n, kIsSingle<V> ? 64 : 256) * splat<V>(kIsSingle<V> ? 0x1p-64 : 0x1p-256);
 }
 
 /// exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2.
@@ -133,18 +140,19 @@ struct Exponential {
 template <class V>
 inline constexpr double kVanishing = kIsSingle<V> ? -105 : -746;
 
-/// exp(x) for x that is not above about 100 (700 in double).
-template <class V>
+/// exp(x) for x that is not positive; or with `kGrows`, not above about 100 (700 in double).
+template <bool kGrows = false, class V>
 HWY_INLINE V bounded_exp(V x) {
   // Lanes that give zero are kept from underflowing, which is slow on some processors and common in masked attention.
   const auto vanishes = x < splat<V>(kVanishing<V>);
   const Exponential<V> parts(hn::IfThenZeroElse(vanishes, x));
-  return hn::IfThenZeroElse(vanishes, scale(parts.mantissa(), parts.n));
+  return hn::IfThenZeroElse(vanishes,
+                            kGrows ? scale(parts.mantissa(), parts.n) : scale_down(parts.mantissa(), parts.n));
 }
 
 template <class V>
 HWY_INLINE V exp(V x) {
-  return bounded_exp(at_most(x, splat<V>(kIsSingle<V> ? 89 : 710)));
+  return bounded_exp<true>(at_most(x, splat<V>(kIsSingle<V> ? 89 : 710)));
 }
 
 /// Beyond this, either way, 1 or exp(x) is lost in the rounding of the other.
@@ -210,7 +218,7 @@ template <class V>
 HWY_INLINE V sigmoid(V x) {
   // exp(-|x|) is decay / one.
   const Exponential<V> parts(at_least(hn::Or(x, splat<V>(-0.0)), splat<V>(kVanishing<V>)));
-  const V decay = scale(parts.numerator(), parts.n), one = parts.denominator();
+  const V decay = scale_down(parts.numerator(), parts.n), one = parts.denominator();
   return hn::IfThenElse(x < splat<V>(0), decay, one) / (one + decay);
 }
 
@@ -245,7 +253,7 @@ HWY_INLINE V gaussian_tail(V x, double rate, int doublings) {
                                    0.11649343187783368, 0.4817154677672121, 1.438139828613723, 3.121371507606943,
                                    4.841497358943199, 5.11742651953606, 3.318490901294132, 1);
   const V corrected = hn::MulAdd(above, product_error(scaled, x, exponent), above);
-  return scale(parts.numerator() * corrected / (parts.denominator() * below), parts.n + splat<V>(doublings));
+  return scale_down(parts.numerator() * corrected / (parts.denominator() * below), parts.n + splat<V>(doublings));
 }
 
 template <class V>

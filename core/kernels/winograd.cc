@@ -43,8 +43,10 @@ int64_t WinogradConv::best_tile(const ConvShape& shape) {
   if (shape.groups != 1 || shape.planar_input || shape.channels < kLineFloats) return 0;
   if (shape.window.size() != 2 || !fits(shape.window[0]) || !fits(shape.window[1])) return 0;
   const double pairs = static_cast<double>(shape.channels) * shape.filters;
-  // It must beat the direct method clearly to be worth its larger filters.
-  double least = 0.8 * 9 * pairs * std::max<double>(shape.output_pixels(), kStreamCost);
+  // It must beat the direct method clearly to be worth its larger filters, and more so where that can skip the zeros
+  // which a Relu is likely to have left.
+  const bool skips_zeros = shape.channels % kLongestStretch == 0 && shape.filters >= kLongestStretch;
+  double least = (skips_zeros ? 0.5 : 0.8) * 9 * pairs * std::max<double>(shape.output_pixels(), kStreamCost);
   int64_t best = 0;
   for (const int64_t tile : {2, 4}) {
     const double tiles = tiles_in(shape, tile), products = (tile + 2) * (tile + 2);

@@ -118,6 +118,43 @@ TEST(MatMul, IntegersAreExactAndWrap) {
   }
 }
 
+// The transposed operand is read through a table of offsets with gaps, so none of its zeros is skipped.
+void expect_same_bits_without_skipping(const Tensor& a, const Tensor& b) {
+  for_every_target([&] {
+    const Tensor twice = compute(op::kConcat, {a, a}, {{"axis", 0}});
+    const Tensor whole = compute(op::kMatMul, {transposed(twice), b}, {{"transpose_a", true}});
+    EXPECT_TRUE(is_identical(with_packed_weights({a, b}), whole.rows(0, a.dim(0))));
+  });
+}
+
+TEST(MatMul, SkippingZerosChangesNoBit) {
+  const Dims sizes[] = {{1, 70, 200}, {2, 64, 64}, {9, 800, 250}, {200, 129, 128}, {30, 1100, 600}, {40, 7, 390}};
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const Dims& size : sizes) {
+      SCOPED_TRACE(to_string(size));
+      const Tensor a = compute(op::kRelu, {random_tensor({size[0], size[1]}, 1, dtype, -4, 1)});
+      const Tensor b = random_tensor({size[1], size[2]}, 2, dtype);
+      EXPECT_TRUE(is_close(with_packed_weights({a, b}), naive_product(a, b), 0, 1e-5));
+      expect_same_bits_without_skipping(a, b);
+    }
+  }
+}
+
+TEST(MatMul, ZerosStillMeetInfinitiesAndNansAreNotSkipped) {
+  constexpr int64_t kRows = 20, kDepth = 128, kColumns = 256;
+  Tensor a = Tensor::zeros(DType::f32, {kRows, kDepth}), b = random_tensor({kDepth, kColumns}, 1);
+  a.mutable_data<float>()[3 * kDepth + 77] = NAN;
+  a.mutable_data<float>()[5 * kDepth] = 1e-45F;  // Times a small negative weight, that is -0.
+  expect_same_bits_without_skipping(a, b);
+  EXPECT_TRUE(std::isnan(with_packed_weights({a, b}).at<float>(3 * kColumns)));
+
+  b.mutable_data<float>()[100 * kColumns + 130] = INFINITY;
+  for_every_target([&] {
+    EXPECT_TRUE(std::isnan(with_packed_weights({a, b}).at<float>(130)));
+    EXPECT_TRUE(std::isnan(with_packed_weights({a, transposed(b)}, {{"transpose_b", true}}).at<float>(130)));
+  });
+}
+
 TEST(MatMul, BytesAreExactWhateverTheirZeroPoints) {
   // The last two spans are one too wide for a byte, and so far from zero that sums wrap.
   const std::pair<int, int> spans[] = {{0, 255},  {-128, 127}, {-37, 218},
