@@ -66,8 +66,8 @@ std::optional<ByteMatrix> ByteMatrix::of(const MatrixView& integers) {
   const auto* elements = static_cast<const int32_t*>(integers.data);
   const Scratch transposed(integers.row_stride == 1 ? 0 : depth * columns * sizeof(int32_t));
   if (integers.row_stride != 1) {
-    transpose_words(static_cast<const std::byte*>(integers.data), columns * sizeof(int32_t), transposed.as<std::byte>(),
-                    depth * sizeof(int32_t), columns, depth);
+    transpose_words(integers.data, columns * sizeof(int32_t), transposed.as<std::byte>(), depth * sizeof(int32_t),
+                    columns, depth);
     elements = transposed.as<int32_t>();
   }
 

@@ -1,7 +1,10 @@
 #include "core/kernels/reductions.h"
 
+#include <array>
 #include <functional>
 #include <numeric>
+
+#include "core/kernels/transpose.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/kernels/reductions.cc"
@@ -95,19 +98,9 @@ HWY_INLINE void with_reduction(Reduction reduction, const Work& work) {
   work(std::integral_constant<Reduction, Reduction::min>());
 }
 
-/// A row that fits in one vector never leaves the registers, so that the processor overlaps many of them.
-template <bool kLogarithm, class T>
-HWY_INLINE void softmax_of_short_row(const T* x, T* y, int64_t length) {
-  using V = Vector<T>;
-  const V row = padded(load_first(x, length), length, splat<V>(-kInfinity));
-  const V shifted = row - hn::MaxOfLanes(Tag<T>(), row), power = bounded_exp(shifted), sum = sum_of_lanes(power);
-  store_first(kLogarithm ? shifted - log(sum) : power / sum, y, length);
-}
-
 template <bool kLogarithm, class T>
 HWY_INLINE void softmax_of_row(const T* x, T* y, int64_t length) {
   using V = Vector<T>;
-  if (length <= kLanes<T>) return softmax_of_short_row<kLogarithm>(x, y, length);
   const V largest = extreme_of_row<Reduction::max>(x, length);
   const double sum = sum_over<T>(length, [&](int64_t i, int64_t count) ASSAY_INLINED {
     const V power = bounded_exp(padded(load_first(x + i, count), count, largest) - largest);
@@ -222,7 +215,16 @@ void reduce_columns(Reduction reduction, const T* x, T* y, int64_t columns, int6
 
 template <class T>
 void softmax_rows(const T* x, T* y, int64_t rows, int64_t length, bool logarithm) {
-  ASSAY_DISPATCH(softmax_rows<T>)(x, y, rows, length, logarithm);
+  // Short rows would waste lanes, and wait for sums across them. Each takes one lane instead.
+  constexpr int64_t kShortRow = 16, kRowsAtOnce = 64, kPitch = kRowsAtOnce * sizeof(T);
+  if (sizeof(T) != 4 || length > kShortRow) return ASSAY_DISPATCH(softmax_rows<T>)(x, y, rows, length, logarithm);
+  std::array<T, kShortRow * kRowsAtOnce> columns;
+  for (int64_t row = 0; row < rows; row += kRowsAtOnce) {
+    const int64_t count = std::min(kRowsAtOnce, rows - row);
+    transpose_words(x + row * length, length * sizeof(T), columns.data(), kPitch, length, count);
+    softmax_columns(columns.data(), columns.data(), count, length, kRowsAtOnce, logarithm);
+    transpose_words(columns.data(), kPitch, y + row * length, length * sizeof(T), count, length);
+  }
 }
 
 template <class T>

@@ -93,9 +93,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace assay {
 
-void transpose_words(const std::byte* from, int64_t from_pitch, std::byte* to, int64_t to_pitch, int64_t rows,
-                     int64_t columns) {
-  ASSAY_DISPATCH(transpose)(from, from_pitch, to, to_pitch, rows, columns);
+void transpose_words(const void* from, int64_t from_pitch, void* to, int64_t to_pitch, int64_t rows, int64_t columns) {
+  ASSAY_DISPATCH(transpose)
+  (static_cast<const std::byte*>(from), from_pitch, static_cast<std::byte*>(to), to_pitch, rows, columns);
 }
 
 }  // namespace assay

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 namespace assay {
 
 /// `to[row][column] = from[column][row]` for 4-byte elements; `from` may be misaligned. Pitches are in bytes.
-void transpose_words(const std::byte* from, int64_t from_pitch, std::byte* to, int64_t to_pitch, int64_t rows,
-                     int64_t columns);
+void transpose_words(const void* from, int64_t from_pitch, void* to, int64_t to_pitch, int64_t rows, int64_t columns);
 
 }  // namespace assay

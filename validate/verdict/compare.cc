@@ -7,6 +7,7 @@
 #include <limits>
 #include <map>
 
+#include "core/kernels/transpose.h"
 #include "core/tensor_list.h"
 #include "validate/verdict/each_isa.h"
 
@@ -94,13 +95,19 @@ ASSAY_FOR_EACH_ISA Agreement agreement_of_f32(const float* got, const float* wan
 
 /// The position of each row's largest element. The lanes are rows, since a row of classes is often short.
 ASSAY_FOR_EACH_ISA void find_winners(const float* scores, int64_t rows, int64_t length, int32_t* winners) {
+  constexpr int64_t kColumnsAtOnce = 32;
+  std::array<std::array<float, kRowsAtOnce>, kColumnsAtOnce> columns;
   std::array<float, kRowsAtOnce> best;
   best.fill(-std::numeric_limits<float>::infinity());
   std::fill_n(winners, rows, 0);
   for (int64_t column = 0; column < length; ++column) {
+    if (column % kColumnsAtOnce == 0) {
+      transpose_words(scores + column, length * sizeof(float), columns.data(), sizeof(columns[0]),
+                      std::min(kColumnsAtOnce, length - column), rows);
+    }
 #pragma omp simd
     for (int64_t row = 0; row < rows; ++row) {
-      const float score = scores[row * length + column], so_far = best[row];
+      const float score = columns[column % kColumnsAtOnce][row], so_far = best[row];
       const int32_t winner = winners[row];
       winners[row] = score > so_far ? static_cast<int32_t>(column) : winner;
       best[row] = score > so_far ? score : so_far;
