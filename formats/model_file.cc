@@ -92,6 +92,9 @@ const Format& format_of(const fs::path& path) {
   const std::string extension = extension_of(path);
   if (extension == ".onnx") return kOnnx;
   if (extension == ".xml") return kOpenVino;
+  if (lead.starts_with("\xff\xfe") || lead.starts_with("\xfe\xff")) {
+    fail("{} is text in UTF-16: save it as UTF-8", path.string());
+  }
   if (extension == ".ir") return kTextIr;
   if (extension == ".pbtxt" || path.stem() == "saved_model") return kTensorFlow;
   return format_by_content(path, lead);

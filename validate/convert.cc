@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/stopwatch.h"
 #include "formats/paths.h"
 #include "formats/staged_output.h"
 #include "validate/comparison.h"
@@ -21,6 +22,7 @@ void check_conversion(Model source, const std::filesystem::path& written, const 
                       Options options, Conversion& conversion) {
   options.passes = {.passes = "none"};
   options.renamed.clear();  // The ports keep their names, and the data has already taken these.
+  const Stopwatch stopwatch;
   ModelPair models{std::move(source), read_model(written)};
   ModelResult result;
   try {
@@ -30,6 +32,7 @@ void check_conversion(Model source, const std::filesystem::path& written, const 
     conversion.notes.push_back(fmt::format("the file is unchecked: {}", error.what()));
     return;
   }
+  result.seconds = stopwatch.seconds();
   const bool differs = std::any_of(result.tensors.begin(), result.tensors.end(),
                                    [](const TensorResult& tensor) { return tensor.verdict == Verdict::fail; });
   if (result.verdict == Verdict::error && !differs) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/builder.h"
+#include "core/stopwatch.h"
 #include "formats/paths.h"
 #include "formats/staged_output.h"
 #include "formats/tensors/sample_writer.h"
@@ -204,12 +205,14 @@ ModelResult write_if_failing(SmallCase& small, const Destination& to, const Opti
 
 ReducedCase reduce(const ModelSource& source, const ModelSource& converted, const fs::path& folder,
                    const DataSource& data, const Options& options) {
+  const Stopwatch stopwatch;
   const std::optional<StoredData> stored = open_data(data, options);
   ModelPair models = read_pair(source, converted, stored, options);
   Destination destination{folder, extension_for(models.converted), extension_for(models.source)};
   ReducedCase reduction{.nodes_before = models.converted.graph->total_node_count()};
   Trial trial = trial_of_pair(std::move(models), stored, options, reduction.original);
   const std::optional<int64_t> failing = run_trial(trial, options, Search::never, reduction.original);
+  reduction.original.seconds = stopwatch.seconds();
   if (!failing) return reduction;
 
   const std::vector<Tensor> inputs = trial.sample(*failing).inputs;

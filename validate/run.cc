@@ -212,14 +212,16 @@ void record_again(const ModelSource& source, const DataSource& reference, const 
     const Tensors results = is_stacked ? program.run_stacked(dataset.block(0, dataset.size()).inputs, dataset.size())
                                        : program.run(dataset.sample(record).inputs);
     const std::vector<std::optional<StoredTensor>> targets = dataset.stored_targets(record);
+    std::vector<Replacement> replacements;
     for (size_t i = 0; i < targets.size(); ++i) {
       const std::optional<StoredTensor>& old = targets[i];
       if (!old) continue;
       const Tensor& result = results[output_of[i]];
       const bool is_joined =
           dataset.stacking() == Stacking::batches && result.rank() > 1 && !old->type.shape.has_rank(result.rank());
-      editor.replace(old->location, is_joined ? concatenated(result) : result);
+      replacements.push_back({old->location, is_joined ? concatenated(result) : result});
     }
+    editor.replace(replacements);
   }
   editor.commit();
 }

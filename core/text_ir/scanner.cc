@@ -31,7 +31,7 @@ char Scanner::peek() {
   while (position_ < text_.size()) {
     const char c = text_[position_];
     if (c == '#') {
-      position_ = std::min(text_.find('\n', position_), text_.size());
+      position_ = std::min(text_.find_first_of("\r\n", position_), text_.size());
     } else if (c == ' ' || c == '\t' || c == '\r' || c == '\n') {
       ++position_;
     } else {

@@ -3,17 +3,24 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "formats/staged_output.h"
 #include "formats/tensors/tensor_file.h"
 
 namespace assay {
 
+struct Replacement {
+  Location location;
+  Tensor tensor;
+};
+
 /// Replaces stored tensors, and keeps all else that their files hold. It works on copies, and `commit` puts all
 /// of them in place together.
 class TensorFileEditor {
  public:
-  void replace(const Location& location, const Tensor& tensor);
+  /// Each call opens the files anew, and writes an archive whole.
+  void replace(const std::vector<Replacement>& replacements);
   void commit();
 
  private:

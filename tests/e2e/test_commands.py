@@ -296,6 +296,7 @@ def test_weights_are_not_replaced_if_their_model_cannot_be(assay, tmp_path):
         ("run good --data good/reference.h5 -o old.h5", "old.h5", 3000),
         ("run good --samples 50 -o old.h5", "old.h5", 30000),
         ("convert good -o old.onnx", "old.onnx", 10),
+        ("convert good -o old.xml --no-check", "old.xml", 500),
         ("check good/model.onnx --html old.html", "old.html", 10),
         ("check bad --update", "bad/reference.h5", 3000),
     ],

@@ -76,6 +76,7 @@ def test_models_are_told_by_any_extension_or_by_content(assay, tmp_path, case, n
     [
         ("m.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         ("m.pt", b"PK\3\4", "PyTorch"),
+        ("m.pbtxt", "node {}".encode("utf-16"), "UTF-16"),
         ("m.h5", b"\x89HDF\r\n\x1a\n", "Keras"),
         ("m.onnx", LFS_POINTER, "Git LFS"),
         ("m.onnx", b"", "empty"),
@@ -136,3 +137,8 @@ def test_a_model_above_2_gb(assay, tmp_path, is_external):
     reference = {"inputs/i": np.int64([0, rows - 1]), "outputs/y": np.stack([0 * last_row, last_row])}
     assay("check", "m.onnx", save_h5(tmp_path / "r.h5", reference))
     holder.unlink()
+
+
+def test_a_comment_in_text_ir_ends_at_any_line_break(assay, case):
+    (case / "model.ir").write_text(TEXT_IR.replace("COMMENT", "# a comment"), newline="\r")
+    assay("check", case, "--atol", 0)

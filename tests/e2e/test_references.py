@@ -357,3 +357,13 @@ def test_a_reference_larger_than_memory(assay, tmp_path):
 
     assert only(assay.json("check", "m.onnx", "r.h5", "--threads", 2, preexec_fn=limit))["samples"] == rows
     (tmp_path / "r.h5").unlink()
+
+
+@pytest.mark.parametrize("name", ["r.npz", "r.h5"])
+def test_every_result_in_one_file_is_updated(assay, tmp_path, name):
+    (tmp_path / "m.ir").write_text("graph(%x: f32[2]) { %a = Neg(%x) %b = Add(%x, %x) return %a, %b }")
+    x = np.float32([1, 2])
+    for file, arrays in {name: {"x": x, "a": x, "b": x}, f"good_{name}": {"x": x, "a": -x, "b": x + x}}.items():
+        np.savez(tmp_path / file, **arrays) if name == "r.npz" else save_h5(tmp_path / file, arrays)
+    assay("check", "m.ir", name, "--update")
+    assay("diff", f"good_{name}", name, "--atol", 0)
