@@ -156,6 +156,12 @@ def test_celu_near_zero_raises_no_false_alarm(assay, tmp_path):
 
 POSITIVES = "Gather(%x, Squeeze(NonZero(Greater(%x, 0.0)), [0]))"
 
+
+def of_unknown_rank(value):
+    """Its elements and its shape, since ONNX's checker wants a rank for each output."""
+    return f"Reshape({value}, [-1]), ShapeOf({value})"
+
+
 # Core ops, and forms of them, that ONNX has only by a detour.
 WRITE_CASES = [
     ("%x: f32[9]", "Div(Expm1(Mul(%x, 1e-6)), 1e-6), Div(Log1p(Mul(%x, 1e-6)), 1e-6), Erfc(%x), Swish(%x)"),
@@ -184,12 +190,12 @@ WRITE_CASES = [
     ("%x: f32[2,n]", "ListGather(ListScatter(ListReserve(4; dtype=f32), [3, 1], %x), [1, 0, 3])"),
     ("%x: f32[n]", "ListGet(ListSet(ListReserve(3; dtype=f32), 1, %x), 2)"),
     # The elements' length depends on the data, so these lists stay lists, with unset slots.
-    ("%x: f32[9]", f"ListStack(ListSet(ListReserve(3; dtype=f32), 1, {POSITIVES}))"),
+    ("%x: f32[9]", of_unknown_rank(f"ListStack(ListSet(ListReserve(3; dtype=f32), 1, {POSITIVES}))")),
     ("%x: f32[9]", f"ListGather(ListSet(ListReserve(3, [-1, 1]; dtype=f32), 2, Unsqueeze({POSITIVES}, [1])), [0, 2])"),
     ("%x: f32[9]", f"ListGet(ListSet(ListReserve(2; dtype=f32), 0, {POSITIVES}), 1, Sub(ShapeOf({POSITIVES}), -2))"),
     ("%x: f32[9]", f"ListGet(ListReserve(2, ShapeOf({POSITIVES}); dtype=i32), 1)"),
-    ("%x: f32[9], %i: i64[]", f"ListGet(ListSet(ListSet(ListReserve(20; dtype=f32), 0, {POSITIVES}),"
-                              " Abs(%i), Slice(%x, [0], [0], [0], [1])), Abs(%i))"),
+    ("%x: f32[9], %i: i64[]", of_unknown_rank(f"ListGet(ListSet(ListSet(ListReserve(20; dtype=f32), 0, {POSITIVES}),"
+                                              " Abs(%i), Slice(%x, [0], [0], [0], [1])), Abs(%i))")),
 ]  # fmt: skip
 
 
