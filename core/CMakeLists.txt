@@ -3,9 +3,12 @@ target_link_libraries(assay_core PUBLIC fmt::fmt PRIVATE Eigen3::Eigen PkgConfig
 
 # One SIMD source is compiled for AVX-512, AVX2 and the baseline, and chosen when the program runs.
 target_compile_definitions(assay_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)")
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
 if(ASSAY_SANITIZE)
   set_source_files_properties(memory.cc PROPERTIES COMPILE_DEFINITIONS ASSAY_SANITIZE)
+  # These checks keep every inlined vector in memory, and one file then takes minutes to compile.
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
+    "-fno-sanitize=null,alignment,object-size,pointer-overflow;-fno-sanitize-address-use-after-scope")
 else()
-  file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O3)
 endif()

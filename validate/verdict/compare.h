@@ -41,7 +41,8 @@ void for_each_block(const Tensor& a, const Tensor& b, FunctionRef<void(const dou
 template <class T>
 T error_between(T got, T want) {
   const T error = std::abs(got - want);
-  const bool same = (got == want) | (std::isnan(got) & std::isnan(want));
+  const bool got_nan = std::isnan(got), want_nan = std::isnan(want);
+  const bool same = (got == want) | (got_nan & want_nan);
   return same ? 0 : std::isnan(error) ? std::numeric_limits<T>::infinity() : error;
 }
 /// That, for each element of two tensors of one kind and size. Integers are subtracted exactly.
