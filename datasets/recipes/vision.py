@@ -6,7 +6,6 @@ from typing import Any
 
 from .recording import SAMPLES, Recipe, export_torch, noise
 
-
 UNTRAINED = (
     "convnext_atto", "densenet121", "ghostnet_100", "inception_v3", "mobilenetv3_large_100", "mobilevit_xs",
     "regnety_008", "resnext26ts", "swin_tiny_patch4_window7_224",

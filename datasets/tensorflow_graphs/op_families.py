@@ -39,6 +39,8 @@ def indexing(x: Any, n: Any) -> dict[str, Any]:
         "sparse": [tf.sparse.to_dense(tf.sparse.reshape(filled, [-1, 2])), is_empty],
         "sparse_product": tf.sparse.sparse_dense_matmul(sparse, rows),
         "counts": [math.bincount(ids, rows[:, 0], maxlength=3), tf.histogram_fixed_width(rows, [-1.0, 1.0], 4)],
+        "row_counts": math.bincount(tf.stack([ids, ids[::-1] // 2]), maxlength=3, axis=-1),
+        "unravel": [tf.unravel_index(ids * 5, [3, 4, n]), tf.unravel_index(n, [2, 2])],
         "partition": [tf.dynamic_partition(rows, ids, 5), tf.dynamic_stitch([ids[1:3], 1], [rows[:2], rows[3]])],
         "search": [tf.unique_with_counts(mixed), raw.ListDiff(x=ids, y=mixed), tf.searchsorted(ids, mixed, "right")],
         "top": [math.in_top_k(mixed, rows, 2), math.top_k(rows, n), raw.NthElement(input=rows, n=1)],
@@ -71,13 +73,25 @@ def windows(x: Any, padding: str) -> list[Any]:
 def images(x: Any) -> dict[str, Any]:
     plane, rgb, boxes = x[:1, :, :, :1], tf.sigmoid(x[0, :, :, :3]), tf.sigmoid(x[1, :, 0])
     samplings = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
+    filters = ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"]
+    moved = {"images": plane, "size": [3, 7], "scale": [0.6, 1.9], "translation": [0.2, 1.0]}
+    corners = tf.sort(x, -1)
+    mirrored = {"input": x[:1], "paddings": [[0, 0], [1, 2], [2, 0], [0, 0]], "filter": weights(3, 3, 4, 1)}
+    mirrored |= {"mode": "REFLECT", "strides": [1, 2, 1, 1], "padding": "VALID"}
     resizers = [raw.ResizeBilinear, raw.ResizeNearestNeighbor, raw.ResizeBicubic]
     return {
         "resize": [resize(images=plane, size=[3, 7], **sampling) for resize in resizers for sampling in samplings],
         "area": raw.ResizeArea(images=plane, size=[3, 7]),
+        "smooth": [raw.ScaleAndTranslate(**moved, kernel_type=name) for name in filters],
+        "smooth_resize": [tf.image.resize(plane, [3, 7], "lanczos3"), tf.image.resize(plane, [2, 3], antialias=True)],
+        "mirrored": [raw.FusedPadConv2D(**mirrored), raw.FusedResizeAndPadConv2D(**mirrored, size=[4, 6])],
         "crop": tf.image.crop_and_resize(x[..., :1], boxes[:2] * 1.5, [1, 0], [3, 2], extrapolation_value=0.5),
         "colour": [tf.image.adjust_hue(rgb, -0.3), tf.image.adjust_saturation(rgb, 1.7), tf.image.rgb_to_hsv(rgb)],
         "suppress": tf.image.non_max_suppression(boxes, x[0, :, 0, 0], 4, 0.05),
+        "suppress_classes": [
+            tf.image.combined_non_max_suppression(corners, x[..., 0], 2, 12, 0.2, 0.0),
+            tf.image.combined_non_max_suppression(corners[:, :, :1], x[..., 1], 1, 9, 0.3, -1.0, True, False),
+        ],
     }
 
 
@@ -93,9 +107,27 @@ def layers(x: Any) -> dict[str, Any]:
         "gru": raw.GRUBlockCell(x=steps[0], h_prev=state, **gru),
         "loss": raw.SparseSoftmaxCrossEntropyWithLogits(features=state, labels=[2, 0]),
         "fake_quant": tf.quantization.fake_quant_with_min_max_args(steps, -1.1, 0.7, 5, narrow_range=True),
+        "requantized": [
+            tf.quantization.quantize_and_dequantize_v2(steps, -1.1, 0.7, num_bits=4, range_given=True),
+            raw.QuantizeAndDequantizeV3(input=steps, input_min=-0.4, input_max=1.3, num_bits=5, narrow_range=True),
+            raw.QuantizeAndDequantizeV2(
+                input=steps, input_min=[0, 0], input_max=[0, 0], signed_input=False, round_mode="HALF_UP", axis=1
+            ),
+        ],
+    }
+
+
+def signals(x: Any) -> dict[str, Any]:
+    signal, plane = tf.signal, x[0, :, :, 0]
+    spectrum = signal.fft2d(tf.complex(plane, x[1, 0, :, 0]))
+    back = signal.ifft(spectrum)
+    return {
+        "complex": [tf.abs(spectrum), tf.math.angle(spectrum), tf.math.real(back), tf.math.imag(back)],
+        "real": [signal.irfft(signal.rfft(plane, [6]), [5]), signal.irfft2d(signal.rfft2d(plane, [4, 4]), [4, 4])],
+        "stft": tf.abs(signal.stft(tf.reshape(plane, [20]), 6, 4)),
     }
 
 
 def every_family(x: Any, n: Any) -> dict[str, Any]:
     padded = {f"windows_{padding.lower()}": windows(x, padding) for padding in ("SAME", "VALID")}
-    return movement(x, n) | indexing(x, n) | matrices(x) | padded | images(x) | layers(x)
+    return movement(x, n) | indexing(x, n) | matrices(x) | padded | images(x) | layers(x) | signals(x)

@@ -1,3 +1,4 @@
+#include "formats/common/moments.h"
 #include "formats/onnx/lowering.h"
 
 namespace assay::onnx {
@@ -31,10 +32,12 @@ Value* import_along_axis(Call& call) {
   return normalize<kAlongAxis>(call, call.input(0), call.opset);
 }
 
-Value* import_batch_norm(Call& call) {
+// Exporters use the training mode to standardize weights.
+Values import_batch_norm(Call& call) {
   // Without `spatial` the parameters are no vectors, which the op itself refuses.
-  call.ignore({"momentum", "spatial"});
-  if (call.flag("training_mode") || (call.opset < 7 && !call.flag("is_test"))) fail("training mode is not supported");
+  call.ignore({"spatial"});
+  const double momentum = call.real("momentum", 0.9F);
+  if (call.opset < 7 && !call.flag("is_test")) fail("training mode is not supported before opset 14");
   Values inputs = call.inputs();
   const DType own = call.input(0)->dtype();
   DType widest = own;
@@ -42,7 +45,17 @@ Value* import_batch_norm(Call& call) {
     if (input->dtype() != widest) widest = std::max({widest, input->dtype(), DType::f32});
   }
   for (Value*& input : inputs) input = call.b.cast(input, widest);
-  return call.b.cast(call.b.add(op::kBatchNorm, inputs, {{"epsilon", epsilon_of(call)}}), own);
+  Values outputs(1);
+  if (call.flag("training_mode")) {
+    const composite::Moments moments = composite::moments_by_channel(call(inputs[0]), 1);
+    for (int i = 3; const Expr fresh : {moments.mean, moments.variance}) {
+      const Expr old = call.input(i);
+      outputs.push_back((old.cast(widest) * momentum + fresh * (1 - momentum)).cast(old->dtype()));
+      inputs[i++] = fresh;
+    }
+  }
+  outputs[0] = call.b.cast(call.b.add(op::kBatchNorm, inputs, {{"epsilon", epsilon_of(call)}}), own);
+  return outputs;
 }
 
 Expr inverse_root_mean_square(Expr x, const Dims& axes, double epsilon) {

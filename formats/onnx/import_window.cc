@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "formats/common/patches.h"
 #include "formats/onnx/lowering.h"
 
 namespace assay::onnx {
@@ -142,73 +143,26 @@ Value* import_max_unpool(Call& call) {
   return zeros.apply(op::kScatterElements, {call.input(1).reshape({-1}), x.reshape({-1})}).reshape_to(shape);
 }
 
-/// Along one padded axis: the position that each kernel element (first axis) has in each window (second axis).
-Expr window_positions(Expr padded_length, Expr kernel, int64_t stride, int64_t dilation) {
-  Builder& b = kernel.builder();
-  const Expr windows = (padded_length - (kernel - 1) * dilation - 1) / stride + 1;
-  return (kernel.like(iota(b, kernel)) * dilation).unsqueeze({1}) + kernel.like(iota(b, windows)) * stride;
+composite::Spacing spacing_of(Call& call, size_t axes) {
+  return {spatial_attribute(call, "strides", axes, 1), spatial_attribute(call, "dilations", axes, 1),
+          spatial_attribute(call, "pads", axes, 0, 2)};
 }
 
 Value* import_col2im(Call& call) {
-  Builder& b = call.b;
-  const Expr columns = call.input(0), image = call.input(1), block = call.input(2);
+  const Expr image = call.input(1);
   if (!image->shape()[0].is_known() || image->shape()[0].value() > 8) fail("the image must have a fixed, small rank");
-  const int64_t axes = image->shape()[0].value();
-  const Dims strides = spatial_attribute(call, "strides", axes, 1),
-             dilations = spatial_attribute(call, "dilations", axes, 1),
-             pads = spatial_attribute(call, "pads", axes, 0, 2);
-  Value *before = b.i64s(Dims(pads.begin(), pads.begin() + axes)), *after = b.i64s(tail_of(pads, axes));
-  const Expr padded = image + before + after;
-
-  // Where each element goes in the flattened padded image, as [kernel elements, windows].
-  Expr targets = call(b.i64s({0})).unsqueeze({0});
-  for (int64_t i = 0; i < axes; ++i) {
-    const Expr length = gather(padded, b.i64(i));
-    const Expr positions = window_positions(length, gather(block, b.i64(i)), strides[i], dilations[i]);
-    targets = call(composite::flatten(b, targets.unsqueeze({1, 3}) * length + positions.unsqueeze({0, 2}), 2));
-  }
-  Value* planes = join_dims(b, {columns.dim(0), columns.dim(1) / targets.dim(0)});
-  const Expr updates = columns.reshape_to(join_dims(b, {planes, targets.dim(0) * targets.dim(1)}));
-  const Expr zeros = filled(b, join_dims(b, {planes, padded.reduce(op::kReduceProd, {0}, true)}), 0, columns->dtype());
-  const Expr sums =
-      zeros.apply(op::kScatterElements, {targets.reshape({-1}).apply(op::kBroadcast, {updates.shape()}), updates},
-                  {{"axis", 2}, {"reduction", "add"}});
-  return sums.reshape_to(join_dims(b, {planes, padded}))
-      .apply(op::kPad, {-call(join_dims(b, {0, 0, before, 0, 0, after})), 0});
+  return composite::add_patches(call.input(0), image, call.input(2), spacing_of(call, image->shape()[0].value()));
 }
 
-/// Samples the image where each kernel element lands, and then convolves with a 1x1 kernel.
 Value* import_deform_conv(Call& call) {
-  Builder& b = call.b;
-  const Expr x = call.input(0), weights = call.input(1), offsets = call.input(2);
-  if (x->rank() != 4) fail("only two spatial axes are supported");
-  check_kernel_shape(call, weights);
-  const Dims strides = spatial_attribute(call, "strides", 2, 1), dilations = spatial_attribute(call, "dilations", 2, 1),
-             pads = spatial_attribute(call, "pads", 2, 0, 2);
-  const int64_t offset_groups = call.has("offset_group") ? call.positive("offset_group") : 1;
-  const Expr images = x.dim(0) * offset_groups, taps = weights.dim(2) * weights.dim(3);
-  Value *kernel = b.dims_of(weights, {2, 3}), *windows = b.dims_of(offsets, {2, 3});
-  const Expr shifts = offsets.reshape_to(join_dims(b, {images, kernel, 2, windows}));
-
-  Values coordinates;  // x, then y, each from -1 to 1, as [images, kernel..., windows..., 1].
-  for (const int i : {1, 0}) {
-    const Expr length = x.dim(2 + i);
-    const Expr regular =
-        window_positions(length + (pads[i] + pads[2 + i]), weights.dim(2 + i), strides[i], dilations[i]) - pads[i];
-    const Expr moved = gather(shifts, b.i64(i), 3) + regular.unsqueeze({1 - i, 3 - i}).cast(x->dtype());
-    coordinates.push_back(((moved * 2 + 1) / length.cast(x->dtype()) - 1).unsqueeze({-1}));
-  }
-  const Expr grid =
-      call(b.concat(coordinates, -1)).reshape_to(join_dims(b, {images, taps, offsets.dim(2) * offsets.dim(3), 2}));
-  const Expr planes = x.reshape_to(join_dims(b, {images, x.dim(1) / offset_groups, b.dims_of(x, {2, 3})}));
-  Expr samples = planes.apply(op::kGridSample, {grid});
-  if (call.has_input(4))
-    samples = samples * call.input(4).reshape_to(join_dims(b, {images, 1, b.dims_of(grid, {1, 2})}));
-
-  Values inputs = {samples.reshape_to(join_dims(b, {x.dim(0), x.dim(1) * taps, windows})),
-                   call(composite::flatten(b, weights, 1)).unsqueeze({2, 3})};
-  if (call.has_input(3)) inputs.push_back(call.input(3));
-  return b.add(op::kConv, inputs, {{"groups", call.integer("group", 1)}});
+  check_kernel_shape(call, call.input(1));
+  const auto optional = [&](int i) { return call.has_input(i) ? static_cast<Value*>(call.input(i)) : nullptr; };
+  return composite::deformable_conv(call.input(0), call.input(1), spacing_of(call, 2),
+                                    {.offsets = call.input(2),
+                                     .mask = optional(4),
+                                     .bias = optional(3),
+                                     .groups = call.integer("group", 1),
+                                     .offset_groups = call.integer("offset_group", 1)});
 }
 
 std::string interpolation_mode(Call& call, std::string_view fallback) {

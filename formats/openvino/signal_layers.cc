@@ -1,51 +1,17 @@
 // Fourier transforms.
 
-#include <algorithm>
-
-#include "core/ops/shape_rules.h"
+#include "formats/common/fourier.h"
 #include "formats/openvino/layer_reader.h"
 
 namespace assay::openvino {
 namespace {
 
-// Crops an axis, or pads it with zeros.
-Expr with_length(Expr x, int64_t axis, Expr length) {
-  Builder& b = x.builder();
-  Dims is_end(2 * x->rank());
-  is_end[x->rank() + axis] = 1;
-  return x.apply(op::kPad, {(length - x.dim(axis)) * b.i64s(is_end), 0});
-}
-
-Expr as_complex(Expr real) { return with_length(real.unsqueeze({-1}), real->rank(), real.like(real.builder().i64(2))); }
-
-// The whole spectrum of a real signal of this length, from its first half.
-Expr mirrored_spectrum(Expr half, int64_t axis, Expr length) {
-  Builder& b = half.builder();
-  half = with_length(half, axis, length / 2 + 1);
-  const Expr mirror =
-      half.apply(op::kSlice, {((length - 1) / 2).reshape({1}), b.i64s({0}), b.i64s({axis}), b.i64s({-1})});
-  return half.like(b.concat({half, mirror * b.constant(Tensor::i64s({1, -1}).cast(half->dtype()))}, axis));
-}
+using composite::as_complex;
+using composite::with_length;
 
 Values fourier(LayerReader& in, bool is_real, bool is_inverse) {
-  Expr x = in.input(0);
-  if (is_real && !is_inverse) x = as_complex(x);
-  const Dims axes = distinct_axes(in.constant_ints(1), std::max(x->rank() - 1, 0));
-  const Dims sizes = in.has_input(2) ? in.constant_ints(2) : Dims(axes.size(), -1);
-  if (axes.empty() || sizes.size() != axes.size()) fail("there must be at least one axis, and one size for each");
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = axes[i];
-    const bool is_halved = is_real && i + 1 == axes.size();
-    if (is_halved && is_inverse) {
-      x = mirrored_spectrum(x, axis, sizes[i] == -1 ? x.dim(axis) * 2 - 2 : in.expr(in.b.i64(sizes[i])));
-    } else if (sizes[i] != -1) {
-      x = with_length(x, axis, in.expr(in.b.i64(sizes[i])));
-    }
-    x = in.expr(composite::move_axis(in.b, x, axis, -2)).apply(op::kDft, {}, {{"inverse", is_inverse}});
-    x = in.expr(composite::move_axis(in.b, x, -2, axis));
-    if (is_halved && !is_inverse) x = with_length(x, axis, x.dim(axis) / 2 + 1);
-  }
-  return {is_real && is_inverse ? x.slice(-1, 0, 1).squeeze({-1}) : x};
+  const Dims axes = in.constant_ints(1), sizes = in.has_input(2) ? in.constant_ints(2) : Dims(axes.size(), -1);
+  return {composite::fourier(in.input(0), axes, sizes, is_real, is_inverse)};
 }
 
 // A window that is shorter than a frame lies in its middle.

@@ -5,6 +5,7 @@
 
 #include "core/ops/shape_rules.h"
 #include "core/ops/window.h"
+#include "formats/common/patches.h"
 #include "formats/openvino/layer_reader.h"
 
 namespace assay::openvino {
@@ -70,6 +71,28 @@ Values convolve_backwards(LayerReader& in, bool is_grouped) {
   const Expr before = in.expr(in.b.i64s(starts));
   const Expr after = before + in.b.i64s(size) - whole.shape().slice(0, 2, INT64_MAX);
   return {whole.apply(op::kPad, {join_dims(in.b, {0, 0, -before, 0, 0, after}), 0})};
+}
+
+composite::Spacing spacing_of(LayerReader& in) {
+  return {in.integers("strides"), in.integers("dilations"), pads_of(in)};
+}
+
+Values import_col2im(LayerReader& in) {
+  const Expr columns = in.input(0);
+  const bool has_batch = columns->rank() != 2;
+  const Expr image = composite::add_patches(has_batch ? columns : columns.unsqueeze({0}), in.vector_input(1),
+                                            in.vector_input(2), spacing_of(in));
+  return {has_batch ? image : image.squeeze({0})};
+}
+
+Values convolve_deformably(LayerReader& in) {
+  in.choice("auto_pad", {"explicit", "notset"});
+  if (!in.flag("bilinear_interpolation_pad")) fail("only bilinear_interpolation_pad=\"true\" is supported");
+  return {composite::deformable_conv(in.input(0), in.input(2), spacing_of(in),
+                                     {.offsets = in.input(1),
+                                      .mask = in.has_input(3) ? static_cast<Value*>(in.input(3)) : nullptr,
+                                      .groups = in.integer("group", 1),
+                                      .offset_groups = in.integer("deformable_group", 1)})};
 }
 
 // Rounding up is rounding down with more padding at the end. The core's `ceil_mode` serves where that makes no
@@ -253,8 +276,10 @@ Mappings window_layers() {
       {"AdaptiveAvgPool", [](LayerReader& in) { return adaptive_pool(in, /*is_max=*/false); }},
       {"AdaptiveMaxPool", [](LayerReader& in) { return adaptive_pool(in, /*is_max=*/true); }},
       {"AvgPool", import_average_pool},
+      {"Col2Im", import_col2im},
       {"Convolution", [](LayerReader& in) { return convolve(in, /*is_grouped=*/false); }},
       {"ConvolutionBackpropData", [](LayerReader& in) { return convolve_backwards(in, /*is_grouped=*/false); }},
+      {"DeformableConvolution", convolve_deformably},
       {"ExtractImagePatches", import_image_patches},
       {"GridSample", import_grid_sample},
       {"GroupConvolution", [](LayerReader& in) { return convolve(in, /*is_grouped=*/true); }},

@@ -1,6 +1,4 @@
-// Resizing, colour spaces and box suppression. Images are [batch, height, width, channels].
-#include <algorithm>
-#include <cmath>
+// Crops, colour spaces and box suppression. Images are [batch, height, width, channels].
 #include <limits>
 
 #include "formats/tensorflow/op_table.h"
@@ -9,85 +7,6 @@ namespace assay::tf {
 namespace {
 
 using composite::join_dims;
-
-enum class Sampling : uint8_t { from_origin, corners, centers };
-
-Sampling sampling_of(const Call& c) {
-  const bool corners = c.attrs.flag("align_corners"), centers = c.attrs.flag("half_pixel_centers");
-  if (corners && centers) fail("align_corners and half_pixel_centers exclude each other");
-  return corners ? Sampling::corners : centers ? Sampling::centers : Sampling::from_origin;
-}
-
-// `on_centers` is the core's name for the op's coordinates with half_pixel_centers.
-Expr resized(const Call& c, Expr images, const char* on_centers, Attributes attrs) {
-  const Sampling sampling = sampling_of(c);
-  attrs.set({"coordinates", sampling == Sampling::corners   ? "align_corners"
-                            : sampling == Sampling::centers ? on_centers
-                                                            : "asymmetric"});
-  attrs.set({"axes", Dims{2, 3}});
-  return images.transpose({0, 3, 1, 2}).apply(op::kResize, {c.vector(1)}, attrs).transpose({0, 2, 3, 1});
-}
-
-Data resize_bilinear(const Call& c) { return {resized(c, c[0].cast(DType::f32), "half_pixel", {{"mode", "linear"}})}; }
-
-Data resize_nearest(const Call& c) {
-  const char* rounding = sampling_of(c) == Sampling::corners ? "round_prefer_ceil" : "floor";
-  return {resized(c, c[0], "tf_half_pixel_for_nn", {{"mode", "nearest"}, {"rounding", rounding}})};
-}
-
-// Sets the weight of each input position in the output position `at`. `scale` is input positions per output position.
-using Weigh = void (*)(std::span<float> weights, int64_t at, float scale, Sampling sampling);
-
-float& clamped(std::span<float> weights, int64_t position) {
-  return weights[std::clamp<int64_t>(position, 0, std::ssize(weights) - 1)];
-}
-
-void weigh_area(std::span<float> weights, int64_t at, float scale, Sampling) {
-  const float begin = static_cast<float>(at) * scale, end = static_cast<float>(at + 1) * scale;
-  for (auto i = static_cast<int64_t>(begin); static_cast<float>(i) < end; ++i) {
-    clamped(weights, i) += (std::min(end, static_cast<float>(i + 1)) - std::max(begin, static_cast<float>(i))) / scale;
-  }
-}
-
-// TensorFlow looks the cubic up in a table of 1024 steps, which is far coarser than rounding.
-void weigh_cubic(std::span<float> weights, int64_t at, float scale, Sampling sampling) {
-  const bool on_centers = sampling == Sampling::centers;
-  const double a = on_centers ? -0.5 : -0.75;
-  const float shift = on_centers ? 0.5F : 0;
-  const float position = (static_cast<float>(at) + shift) * scale - shift, base = std::floor(position);
-  const float fraction = std::nearbyint((position - base) * 1024) / 1024;
-  float total = 0;
-  for (int tap = -1; tap <= 2; ++tap) {
-    const int64_t i = static_cast<int64_t>(base) + tap;
-    if (on_centers && (i < 0 || i >= std::ssize(weights))) continue;
-    const double d = std::abs(static_cast<float>(tap) - fraction);
-    const auto weight =
-        static_cast<float>(d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : a * (d - 1) * (d - 2) * (d - 2));
-    clamped(weights, i) += weight;
-    total += weight;
-  }
-  for (float& weight : weights) weight /= on_centers ? total : 1;
-}
-
-// Resizes by one matrix product for each axis.
-Data resample(const Call& c, Weigh weigh) {
-  constexpr int64_t kMostWeights = 1 << 26;
-  const Sampling sampling = sampling_of(c);
-  const Dims sizes = c.known_ints(1);
-  if (sizes.size() != 2) fail("the size must have two entries, not {}", sizes.size());
-  const auto matrix = [&](int axis) {
-    const int64_t from = static_length(c[0], axis + 1), to = sizes[axis], count = element_count(Dims{to, from});
-    if (count == 0 || count > kMostWeights) fail("resizing {} positions to {} is not supported", from, to);
-    const int64_t inset = sampling == Sampling::corners && to > 1 ? 1 : 0;
-    const float scale = static_cast<float>(from - inset) / static_cast<float>(to - inset);
-    std::vector<float> weights(count);
-    for (int64_t at = 0; at < to; ++at) weigh(std::span(weights).subspan(at * from, from), at, scale, sampling);
-    return c.b.constant(Tensor::of({to, from}, weights));
-  };
-  const Expr planes = c[0].cast(DType::f32).transpose({0, 3, 1, 2});
-  const Expr widened = planes.apply(op::kMatMul, {matrix(1)}, {{"transpose_b", true}});
-  return {c.add(op::kMatMul, {matrix(0), widened}).transpose({0, 2, 3, 1})};
-}
 
 Expr channel(Expr x, int64_t which) { return x.apply(op::kGather, {x.builder().i64(which)}, {{"axis", -1}}); }
 
@@ -206,13 +125,32 @@ Data suppress_v5(const Call& c) {
   return {padded_if_asked(c, kept), padded_if_asked(c, c[1].apply(op::kGather, {kept})), kept.dim(0).cast(DType::i32)};
 }
 
-constexpr std::string_view kResize = "align_corners half_pixel_centers";
+// (boxes[B, N, 1 or C, 4], scores[B, N, C], limit for a class, limit in all, iou_threshold, score_threshold). Each
+// class is suppressed as an image of its own; then the best survivors of all classes are taken, and padded with zeros.
+Data suppress_combined(const Call& c) {
+  constexpr double kNone = -std::numeric_limits<double>::infinity();
+  const Expr batch = c[1].dim(0), count = c[1].dim(1), classes = c[1].dim(2), class_limit = c[2].cast(DType::i64);
+  const Expr boxes = c[0].transpose({0, 2, 1, 3}).apply(op::kBroadcast, {join_dims(c.b, {batch, classes, count, 4})});
+  const Expr scores = c[1].transpose({0, 2, 1}).reshape_to(join_dims(c.b, {batch * classes, 1, count}));
+  const Expr kept = c.add(op::kNonMaxSuppression, {boxes.reshape_to(join_dims(c.b, {batch * classes, count, 4})),
+                                                   scores, class_limit, c[4], c[5]});
+  const Expr surviving =
+      filled(scores, kNone, scores.shape()).apply(op::kScatterNDUpdate, {kept, scores.apply(op::kGatherND, {kept})});
+
+  Expr limit = c[3].cast(DType::i64);
+  if (c.attrs.flag("pad_per_class")) limit = limit.apply(op::kMin, {class_limit * classes});
+  const Expr ranked = surviving.reshape_to(join_dims(c.b, {batch, classes * count}))
+                          .apply(op::kPad, {join_dims(c.b, {0, 0, 0, limit}), kNone});
+  const Node* best = c.b.add_node(op::kTopK, {ranked, limit});
+  const Expr is_real = c.expr(best->output(0)) > kNone, places = c.expr(best->output(1)).where(is_real, 0);
+  Expr chosen = boxes.reshape_to(join_dims(c.b, {batch, classes * count, 4}))
+                    .apply(op::kGather, {places}, {{"axis", 1}, {"batch_dims", 1}});
+  if (c.attrs.flag("clip_boxes", true)) chosen = chosen.apply(op::kClip, {0, 1});
+  return {chosen.where(is_real.unsqueeze({2}), 0), c.expr(best->output(0)).where(is_real, 0),
+          (places / count).cast(DType::f32), is_real.cast(DType::i32).reduce(op::kReduceSum, {1}, false)};
+}
 
 constexpr Mapping kOps[] = {
-    {"ResizeBilinear", 2, resize_bilinear, kResize},
-    {"ResizeNearestNeighbor", 2, resize_nearest, kResize},
-    {"ResizeBicubic", 2, [](const Call& c) { return resample(c, weigh_cubic); }, kResize},
-    {"ResizeArea", 2, [](const Call& c) { return resample(c, weigh_area); }, "align_corners"},
     {"CropAndResize", 4, crop_and_resize, "method extrapolation_value"},
     {"AdjustContrastv2", 2, adjust_contrast},
     {"AdjustHue", 2, adjust_hue},
@@ -224,6 +162,8 @@ constexpr Mapping kOps[] = {
     {"NonMaxSuppressionV3", 5, suppress},
     {"NonMaxSuppressionV4", 5, suppress_v4, "pad_to_max_output_size", "selected_indices valid_outputs"},
     {"NonMaxSuppressionV5", 6, suppress_v5, "pad_to_max_output_size", "selected_indices selected_scores valid_outputs"},
+    {"CombinedNonMaxSuppression", 6, suppress_combined, "pad_per_class clip_boxes",
+     "nmsed_boxes nmsed_scores nmsed_classes valid_detections"},
 };
 
 }  // namespace

@@ -83,6 +83,12 @@ Expr flat_positions(Expr coordinates, Expr dims) {
   return (coordinates * strides_in(dims)).reduce(op::kReduceSum, {1}, false);
 }
 
+Data unravel_index(const Call& c) {
+  add_check(c, (c[0] >= 0) & (c[0] < c[1].reduce(op::kReduceProd, {0}, false)), "an index is out of range");
+  const Dims spread = composite::axis_range(1, 1 + c[0]->rank());
+  return {(c[0] / strides_in(c[1]).unsqueeze(spread)).apply(op::kMod, {c[1].unsqueeze(spread)})};
+}
+
 // The order that sorts a vector, and keeps equal elements in place.
 Expr sorting_order(Expr keys) {
   return keys.like(keys.builder().add_node(op::kTopK, {keys, keys.dim(0)}, {{"smallest", true}})->output(1));
@@ -193,10 +199,18 @@ Expr sum_into_bins(Expr bins, Expr count, Expr weights) {
 
 // With no weights, each entry counts once.
 Data bincount(const Call& c) {
-  if (c.node.op == "DenseBincount" && c[0]->rank() > 1) fail("counting row by row is not supported");
   const Dim weights = c[2]->shape().element_count();
   if (weights.is_unknown()) fail("the shape of the weights, {}, must tell whether there are any", c[2]->type());
-  const Expr counts = sum_into_bins(c[0], c[1], weights.is(0) ? c[2].like(1) : c[2].reshape({-1}));
+  const bool by_rows = c.node.op == "DenseBincount" && c[0]->rank() > 1;
+  Expr bins = c[0].cast(DType::i64), count = c[1].cast(DType::i64);
+  if (by_rows) {
+    add_check(c, bins >= 0, "a bin is negative");
+    const Expr starts = c.expr(composite::iota(c.b, bins.dim(0))).unsqueeze({1}) * count, total = count * bins.dim(0);
+    bins = (bins + starts).where(bins < count, total);
+    count = total;
+  }
+  Expr counts = sum_into_bins(bins, count, weights.is(0) ? c[2].like(1) : c[2].reshape({-1}));
+  if (by_rows) counts = counts.reshape_to(join_dims(c.b, {c[0].dim(0), c[1]}));
   return {c.attrs.flag("binary_output") ? counts.apply(op::kMin, {1}) : counts};
 }
 
@@ -293,6 +307,7 @@ constexpr Mapping kOps[] = {
     {"TensorScatterMin", 3, [](const Call& c) { return scatter_into(c, "min"); }, kPolicy},
     {"TensorScatterMax", 3, [](const Call& c) { return scatter_into(c, "max"); }, kPolicy},
     {"ScatterNdNonAliasingAdd", 3, [](const Call& c) { return scatter_into(c, "add"); }, kPolicy},
+    {"UnravelIndex", 2, unravel_index},
 
     {"SparseToDense", kAnyCount, sparse_to_dense, "validate_indices"},
     {"SparseReorder", 3, sparse_reorder, "", "output_indices output_values"},

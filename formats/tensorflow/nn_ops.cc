@@ -1,4 +1,6 @@
 // Activations, norms, losses, fake quantization and fused recurrent cells.
+#include "formats/common/largest_finite.h"
+#include "formats/common/moments.h"
 #include "formats/tensorflow/op_table.h"
 
 namespace assay::tf {
@@ -39,16 +41,19 @@ Data fused_batch_norm(const Call& c) {
   };
   if (!c.attrs.flag("is_training", true)) return {normalized(c[3], c[4]), c[3], c[4], Datum(), Datum(), Datum()};
 
-  Dims axes = composite::axis_range(0, x->rank());
-  std::erase(axes, normalize_axis(axis, x->rank()));
-  const Expr kept_mean = x.reduce(op::kReduceMean, axes, true), mean = kept_mean.squeeze(axes),
-             centered = x - kept_mean;
-  const Expr variance = (centered * centered).reduce(op::kReduceMean, axes, false);
+  const auto [mean, variance, axes] = composite::moments_by_channel(x, axis);
   const Expr count = c.expr(c.b.dims_of(x, axes)).reduce(op::kReduceProd, {0}, false).cast(x->dtype());
   const Expr unbiased = variance * (count / (count - 1).apply(op::kMax, {1}));
   const double rate = c.attrs.real("exponential_avg_factor", 1);
   const auto running = [&](Expr old, Expr fresh) { return rate == 1 ? fresh : old * (1 - rate) + fresh * rate; };
   return {normalized(mean, variance), running(c[3], mean), running(c[4], unbiased), Datum(), Datum(), Datum()};
+}
+
+// (x, mean, variance, offset, scale), in the oldest frozen graphs.
+Data global_batch_norm(const Call& c) {
+  const Expr scale = c.attrs.flag("scale_after_normalization") ? c[4] : filled(c[4], 1, c[4].shape());
+  return {c[0].apply(op::kBatchNorm, {scale, c[3], c[1], c[2]},
+                     {{"epsilon", c.attrs.real("variance_epsilon")}, {"axis", -1}})};
 }
 
 Data cross_entropy(const Call& c) {
@@ -81,6 +86,34 @@ Data fake_quant_args(const Call& c) {
   return {fake_quantized(c, c[0].like(c.attrs.real("min", -6)), c[0].like(c.attrs.real("max", 6)))};
 }
 Data fake_quant_vars(const Call& c) { return {fake_quantized(c, c[1], c[2])}; }
+
+// Zero is a level, and the side of the range that needs the coarser step sets it.
+Data quantize_and_dequantize(const Call& c) {
+  const int64_t bits = c.size() > 3 ? c.known_int(3) : c.attrs.integer("num_bits", 8),
+                axis = c.attrs.integer("axis", -1);
+  if (bits < 1 || bits > 24) fail("num_bits is {}, outside [1, 24]", bits);
+  const bool is_signed = c.attrs.flag("signed_input", true), is_given = c.attrs.flag("range_given", c.size() > 3);
+  const int first = is_signed ? c.attrs.flag("narrow_range") - (1 << (bits - 1)) : 0,
+            last = (1 << (bits - is_signed)) - 1;
+  const Expr x = c[0];
+  Dims axes = composite::axis_range(0, x->rank());
+  std::erase(axes, axis);
+  const auto bound = [&](size_t input, const OpDef& extreme) {
+    return is_given ? x.like(composite::along_axis(c.b, c[input], axis, x->rank())) : x.reduce(extreme, axes, true);
+  };
+  const Expr low = bound(1, op::kReduceMin), high = bound(2, op::kReduceMax);
+  const auto levels_per_unit = [&](int level, Expr end) {
+    return (x.like(level) / end).where(end * level > 0, largest_finite(x->dtype()));
+  };
+  const Expr below = levels_per_unit(first, low), above = levels_per_unit(last, high), is_lopsided = below < above;
+  const Expr step = (low / first).where(is_lopsided, high / last);
+  const Expr clipped =
+      is_given ? x.apply(op::kClip, {low.where(is_lopsided, step * first), (step * last).where(is_lopsided, high)}) : x;
+  const Expr levels = clipped * below.apply(op::kMin, {above});
+  return {(c.choice("round_mode", {"HALF_TO_EVEN", "HALF_UP"}, true) == 0 ? levels.apply(op::kRound)
+                                                                          : round_half_up(levels)) *
+          step};
+}
 
 // The `count` equal parts of the last axis of [x, h] * weights + bias.
 std::vector<Expr> gates_of(Expr x, Expr h, Value* weights, Value* bias, int64_t count) {
@@ -139,6 +172,7 @@ Data block_lstm(const Call& c) {
 constexpr std::string_view kBatchNorm = "U epsilon exponential_avg_factor data_format is_training";
 constexpr std::string_view kBatchNormOutputs =
     "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3";
+constexpr std::string_view kQuantize = "signed_input num_bits range_given round_mode narrow_range axis";
 constexpr std::string_view kLstm = "forget_bias cell_clip use_peephole", kLstmOutputs = "i cs f o ci co h";
 
 constexpr Mapping kOps[] = {
@@ -157,11 +191,15 @@ constexpr Mapping kOps[] = {
     {"FusedBatchNorm", 5, fused_batch_norm, kBatchNorm, kBatchNormOutputs},
     {"FusedBatchNormV2", 5, fused_batch_norm, kBatchNorm, kBatchNormOutputs},
     {"FusedBatchNormV3", 5, fused_batch_norm, kBatchNorm, kBatchNormOutputs},
+    {"BatchNormWithGlobalNormalization", 5, global_batch_norm, "variance_epsilon scale_after_normalization"},
     {"SoftmaxCrossEntropyWithLogits", 2, cross_entropy, "", "loss backprop"},
     {"SparseSoftmaxCrossEntropyWithLogits", 2, sparse_cross_entropy, "", "loss backprop"},
     {"FakeQuantWithMinMaxArgs", 1, fake_quant_args, "min max num_bits narrow_range"},
     {"FakeQuantWithMinMaxVars", 3, fake_quant_vars, "num_bits narrow_range"},
     {"FakeQuantWithMinMaxVarsPerChannel", 3, fake_quant_vars, "num_bits narrow_range"},
+    {"QuantizeAndDequantizeV2", 3, quantize_and_dequantize, kQuantize},
+    {"QuantizeAndDequantizeV3", 4, quantize_and_dequantize, "signed_input range_given narrow_range axis"},
+    {"QuantizeAndDequantizeV4", 3, quantize_and_dequantize, kQuantize},
     {"GRUBlockCell", 6, gru_block_cell, "", "r u c h"},
     {"LSTMBlockCell", 8, lstm_block_cell, kLstm, kLstmOutputs},
     {"BlockLSTM", 9, block_lstm, kLstm, kLstmOutputs},

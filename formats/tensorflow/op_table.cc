@@ -12,7 +12,7 @@ const std::unordered_map<std::string_view, const Mapping*>& mappings() {
   static const auto table = [] {
     std::unordered_map<std::string_view, const Mapping*> rows;
     for (const auto family : {array_ops(), control_ops(), image_ops(), index_ops(), list_ops(), math_ops(),
-                              matrix_ops(), nn_ops(), window_ops()}) {
+                              matrix_ops(), nn_ops(), resize_ops(), signal_ops(), window_ops()}) {
       for (const Mapping& mapping : family) rows.emplace(mapping.op, &mapping);
     }
     return rows;
@@ -45,6 +45,7 @@ void check_element_type(const Call& call) {
 Value* Datum::require_value(std::string_view what) const {
   if (value != nullptr) return value;
   if (definition == nullptr) fail("{} is an output that assay does not compute", what);
+  if (complex.pairs != nullptr) fail("{} must be real, but is the complex result of '{}'", what, definition->name);
   fail("{} must be numeric, but is the string or handle '{}'", what, definition->name);
 }
 

@@ -8,8 +8,8 @@ namespace assay::tf {
 class Importer;
 
 /// What flows along an edge: a tensor or a list, or else a thing that only the reader handles (a string constant, a
-/// variable's or a TensorArray's handle), which the node that defines it stands for. An output that assay does not
-/// compute is neither.
+/// complex tensor, a variable's or a TensorArray's handle), which the node that defines it stands for. An output that
+/// assay does not compute is neither.
 struct Datum {
   Datum() = default;
   Datum(Value* value) : value(value) {}
@@ -22,6 +22,11 @@ struct Datum {
 
   Value* value = nullptr;
   const NodeDef* definition = nullptr;
+  /// Of a complex tensor, which only the ops of `signal_ops` take: its parts along a last axis, and where those live.
+  struct Complex {
+    Value* pairs = nullptr;
+    const Graph* graph = nullptr;
+  } complex;
 };
 using Data = std::vector<Datum>;
 
@@ -99,6 +104,8 @@ std::span<const Mapping> list_ops();
 std::span<const Mapping> math_ops();
 std::span<const Mapping> matrix_ops();
 std::span<const Mapping> nn_ops();
+std::span<const Mapping> resize_ops();
+std::span<const Mapping> signal_ops();
 std::span<const Mapping> window_ops();
 
 // Shared by the families.

@@ -88,6 +88,19 @@ Data conv(const Call& c) {
   return convolve(c, window, c[1], groups.is_known() ? groups.value() : 1);
 }
 
+// (x, size?, paddings, filter), as `optimize_for_inference` joins them.
+Data resize_pad_and_convolve(const Call& c) {
+  Call step = c;
+  if (c.size() == 4) {
+    const char* coordinates = c.attrs.flag("resize_align_corners") ? "align_corners" : "asymmetric";
+    step.inputs[0] = c[0].apply(op::kResize, {c.vector(1)},
+                                {{"mode", "linear"}, {"coordinates", coordinates}, {"axes", Dims{1, 2}}});
+  }
+  step.inputs = {step.inputs[0], c[c.size() - 2]};
+  step.inputs = {find_mapping("MirrorPad")->convert(step)[0], c[c.size() - 1]};
+  return conv<2>(step);
+}
+
 // The filter is [height, width, channels, multiplier].
 Data depthwise_conv(const Call& c) {
   const Expr filter = c[1];
@@ -192,6 +205,8 @@ constexpr std::string_view kPool = "ksize strides padding explicit_paddings data
 constexpr Mapping kOps[] = {
     {"Conv2D", 2, conv<2>, kConv},
     {"Conv3D", 2, conv<3>, kConv},
+    {"FusedPadConv2D", 3, resize_pad_and_convolve, "mode strides padding"},
+    {"FusedResizeAndPadConv2D", 4, resize_pad_and_convolve, "resize_align_corners mode strides padding"},
     {"DepthwiseConv2dNative", 2, depthwise_conv, kConv},
     {"Conv2DBackpropInput", 3, conv_backprop_input<2>, kConv},
     {"Conv3DBackpropInputV2", 3, conv_backprop_input<3>, kConv},

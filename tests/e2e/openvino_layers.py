@@ -230,6 +230,25 @@ INDICES = [
 ]
 
 WINDOWS = [
+    layer(
+        "Col2Im", 15, x(2, 8, 9), [5, 4], [2, 2], strides=[2, 1], dilations=[1, 2], pads_begin=[1, 0], pads_end=[0, 1]
+    ),
+    layer("Col2Im", 15, x(4, 4), [3, 3], [2, 2], strides=[1, 1], dilations=[1, 1], pads_begin=[0, 0], pads_end=[0, 0]),
+    layer(
+        "DeformableConvolution",
+        8,
+        x(1, 4, 5, 4),
+        x(1, 16, 3, 3),
+        weights(6, 2, 2, 2),
+        x(1, 8, 3, 3),
+        strides=[2, 1],
+        dilations=[1, 2],
+        pads_begin=[1, 0],
+        pads_end=[0, 1],
+        group=2,
+        deformable_group=2,
+        bilinear_interpolation_pad=True,
+    ),
     *(
         layer("Convolution", 1, x(1, 2, 6, 7), weights(3, 2, 3, 2), **WINDOW | {"auto_pad": padding})
         for padding in ["explicit", "valid", "same_upper", "same_lower"]

@@ -85,6 +85,8 @@ READ_CASES = [
     (7, "f[1,1,2,3] x", 'y = Upsample<mode = "linear", scales = [1.0, 1.0, 2.0, 2.0]>(x)'),
     (10, "f[1,1,5,5] x", "float[4] s = {1, 1, 0.6, 1.7} | y = Resize(x, s)"),
     (18, "f[1,2,n,m] x", "y = LpPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, p = 3>(x)"),
+    (15, "f[2,3,n] x; f[3] s; f[3] b; f[3] m; f[3] v",
+     "y, p, q = BatchNormalization<training_mode = 1, momentum = 0.7>(x, s, b, m, v)"),
     (18, "f[2,4,n] x; f[2] s; f[2] b", "y = GroupNormalization<num_groups = 2>(x, s, b)"),
     (14, RECURRENT.format(8, 16) + "; f[2,6] p",
      'int32[3] n = {4, 1, 2} |'

@@ -108,6 +108,23 @@ TEST_F(TensorFlow, FixturesGiveWhatTensorFlowGave) {
   EXPECT_EQ(count, 8);
 }
 
+TEST_F(TensorFlow, ReadsTheBatchNormOfTheOldestGraphs) {
+  const auto graph = [](bool scales) {
+    return input("x", {1, 1, 1, 1}) + constant("mean", "DT_FLOAT", {1}, "float_val: 1") +
+           constant("variance", "DT_FLOAT", {1}, "float_val: 3") +
+           constant("offset", "DT_FLOAT", {1}, "float_val: 10") + constant("scale", "DT_FLOAT", {1}, "float_val: 5") +
+           node("y", "BatchNormWithGlobalNormalization", {"x", "mean", "variance", "offset", "scale"},
+                {{"variance_epsilon", "f: 1"}, {"scale_after_normalization", fmt::format("b: {}", scales)}});
+  };
+  EXPECT_EQ(run(graph(true), {"[[[[7.0]]]]"}).item<float>(), 25);
+  EXPECT_EQ(run(graph(false), {"[[[[7.0]]]]"}).item<float>(), 13);
+}
+
+TEST_F(TensorFlow, RefusesArithmeticOnComplexNumbers) {
+  const std::string graph = input("x", {2}) + node("z", "Complex", {"x", "x"}) + node("y", "Neg", {"z"});
+  EXPECT_THAT(error(graph), HasSubstr("must be real, but is the complex result of 'z'"));
+}
+
 TEST_F(TensorFlow, ReadsEveryEncodingOfAConstant) {
   const std::pair<std::string, const char*> cases[] = {
       {constant("c", "DT_FLOAT", {3}, ""), "[0, 0, 0]:f32"},
