@@ -19,7 +19,6 @@ Model read_text_ir(const fs::path& path, const ReadOptions&) {
   const auto file = MappedFile::open(path);
   Model model =
       within([&] { return "in " + path.string(); }, [&] { return parse_model(file->contents(), Labels::names); });
-  model.format = "text IR";
   model.files = {path};
   return model;
 }
