@@ -51,7 +51,8 @@ class Program {
 
 /// A streaming pipeline that holds only a few items at a time. `read` is called by one thread at a time until it
 /// returns nothing; the tasks that it returns run in parallel; what each of them returns is called in the order of
-/// reading, again one at a time. `items`, if known, lets a short stream give its spare threads to the kernels.
+/// reading, again one at a time. Threads that get no task join the kernels of the others; `items`, if known, lets them
+/// do so from the start.
 using StreamFinish = std::function<void()>;
 using StreamTask = std::function<StreamFinish()>;
 void run_stream(FunctionRef<StreamTask()> read, std::optional<int64_t> items = std::nullopt);
