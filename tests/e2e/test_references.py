@@ -337,6 +337,13 @@ def test_what_is_stored_but_not_read_is_named(assay, tmp_path, model):
     assay("check", model, "reference.npz")
 
 
+def test_two_files_with_a_name_stored_twice_are_not_compared(assay, tmp_path):
+    for name, first in [("a.h5", Y), ("b.h5", Y + 1)]:
+        with h5py.File(save_h5(tmp_path / name, {"outputs/0": first, "outputs/1": Y}), "a") as file:
+            file["outputs/0"].attrs["name"] = file["outputs/1"].attrs["name"] = "y"
+    assert "a.h5 holds the output 'y' twice" in assay("diff", "a.h5", "b.h5", code=2).stderr
+
+
 def test_a_reference_with_no_results_is_no_pass(assay, tmp_path, model):
     save_h5(tmp_path / "r.h5", {"inputs/x": X})
     assay("check", model, "r.h5", code=2)

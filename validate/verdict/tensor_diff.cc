@@ -42,6 +42,14 @@ struct Side {
   Record whole;
 };
 
+void require_distinct_names(const TensorFile& file, const Record& record) {
+  std::set<std::pair<Role, std::string_view>> seen;
+  for (const StoredTensor& stored : record) {
+    if (!seen.emplace(stored.role, stored.name).second)
+      fail("{} holds the {} '{}' twice", file.label, stored.role, stored.name);
+  }
+}
+
 /// For each tensor of `want`, its counterpart in `got`, or null.
 std::vector<const StoredTensor*> counterparts(const Record& want, const Record& got, const NameMap& renamed) {
   std::vector<const StoredTensor*> found(want.size());
@@ -101,6 +109,8 @@ class FileComparison {
  private:
   void catalogue(int64_t index) {
     const Record want = want_.record(index), got = got_.record(index);
+    require_distinct_names(want_.file, want);
+    require_distinct_names(got_.file, got);
     const std::vector<const StoredTensor*> pairs = counterparts(want, got, options_.renamed);
     for (size_t i = 0; i < want.size(); ++i) {
       if (!pairs[i] && want[i].role == Role::input) continue;  // A file of results alone is common.
