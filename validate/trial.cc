@@ -9,6 +9,7 @@
 #include "validate/locate/blame.h"
 #include "validate/locate/locate.h"
 #include "validate/reports/wording.h"
+#include "validate/unrounded_trial.h"
 #include "validate/verdict/compressed.h"
 #include "validate/verdict/judge.h"
 
@@ -114,6 +115,9 @@ class Hearing {
         trial.source && !declared_.of_compressed && trial.source_targets().size() == trial.targets.size();
     basis_.has_narrow_floats = basis_.is_source && shows_narrow_floats(*trial.model.graph);
     basis_.is_declared = options.precision != DType::f32;
+    basis_.narrow_epsilon = std::max({narrow_epsilon_of(basis_.is_source ? *trial.source : *trial.model.graph),
+                                      basis_.is_declared ? FloatFormat::of(options.precision).epsilon : 0,
+                                      declared_.of_compressed ? FloatFormat::of(DType::f16).epsilon : 0});
     std::vector<std::vector<std::string>> names;
     for (const Target& target : trial.targets) names.push_back({target.name, target.value});
     const std::vector<std::optional<Tolerance>> tolerances = tolerances_for(names, options);
@@ -123,8 +127,8 @@ class Hearing {
     }
   }
 
-  /// Returns the first sample that failed.
-  std::optional<int64_t> judge_all(ModelResult& result) {
+  /// Judges each sample alone. The judge must not outlive this.
+  Judge judge_all() {
     Judge judge = new_judge();
     const int64_t group = group_size();
     int64_t next = 0;
@@ -142,8 +146,7 @@ class Hearing {
           };
         },
         (trial_.samples + group - 1) / group);
-    judge.conclude(result);
-    return judge.failing_sample();
+    return judge;
   }
 
   /// If the sample passes without any rewrite, finds the first rewrite after which it does not.
@@ -193,12 +196,13 @@ class Hearing {
   }
 
   Measurement measure(Tensors inputs) {
-    if (!basis_.is_source && !own_graph_) {
+    if (!measured_) {
       std::vector<int> all(trial_.targets.size());
       std::iota(all.begin(), all.end(), 0);
-      own_graph_ = trial_.graph_for(all);
+      measured_.emplace(basis_.is_source ? trial_.source->clone() : trial_.graph_for(all), declared_,
+                        options_.max_trips);
     }
-    return {basis_.is_source ? *trial_.source : *own_graph_, std::move(inputs), declared_, options_.max_trips};
+    return {*measured_, std::move(inputs)};
   }
 
   int64_t group_size() const {
@@ -242,7 +246,7 @@ class Hearing {
   Jitter declared_;
   NoiseBasis basis_;
   std::vector<Criterion> criteria_;
-  std::unique_ptr<Graph> own_graph_;  // The model as read, with one output per target.
+  std::optional<MeasuredGraph> measured_;  // The source, or the model as read with one output per target.
 };
 
 void account_for_rounding(Trial& trial, const Options& options, ModelResult& result) {
@@ -282,6 +286,33 @@ void find_culprits(const Trial& trial, const Options& options, int64_t index, bo
   for (Culprit& culprit : result.culprits) culprit.sample = trial.id(index);
 }
 
+/// The result of `unrounded_trial`, if there is one and it fails.
+std::optional<ModelResult> unrounded_failure(const Trial& trial, int64_t index, const Options& options, Search search,
+                                             std::vector<std::string>& notes) {
+  try {
+    std::optional<Trial> smooth = unrounded_trial(trial, index, options.max_trips);
+    ModelResult result;
+    if (smooth && run_trial(*smooth, options, std::min(search, Search::on_failure), result)) return result;
+  } catch (const Error& error) {
+    notes.push_back(fmt::format("the models could not be compared without their roundings: {}", error.what()));
+  }
+  return std::nullopt;
+}
+
+void add_unrounded_failure(const Trial& trial, ModelResult failure, ModelResult& result) {
+  const std::vector<int> compared = trial.source_targets();
+  for (size_t i = 0; i < compared.size(); ++i) {
+    TensorResult& tensor = result.tensors[compared[i]];
+    if (failure.tensors[i].verdict != Verdict::fail || tensor.verdict == Verdict::fail) continue;
+    tensor = std::move(failure.tensors[i]);
+    tensor.finding += "; that is against the source, with the roundings taken out of both";
+  }
+  result.verdict = std::max(result.verdict, Verdict::fail);
+  result.culprits = std::move(failure.culprits);
+  result.profile = std::move(failure.profile);
+  result.offending_rule = std::move(failure.offending_rule);
+}
+
 }  // namespace
 
 std::vector<int> Trial::source_targets() const {
@@ -305,11 +336,22 @@ std::optional<int64_t> run_trial(Trial& trial, const Options& options, Search se
   account_for_rounding(trial, options, result);
   result.samples = trial.samples;
   std::optional<Hearing> hearing(std::in_place, trial, options);
-  const std::optional<int64_t> failing = hearing->judge_all(result);
+  Judge judge = hearing->judge_all();
+  const bool fails_alone = judge.failing_sample().has_value();
+  if (const std::optional<int64_t> tied = trial.source ? judge.tied_sample() : std::nullopt) {
+    if (std::optional<ModelResult> failure = unrounded_failure(trial, *tied, options, search, result.notes)) {
+      judge.conclude(result);
+      add_unrounded_failure(trial, std::move(*failure), result);
+      return judge.failing_sample().value_or(*tied);
+    }
+  }
+  judge.review_ties();
+  judge.conclude(result);
+  const std::optional<int64_t> failing = judge.failing_sample();
   const bool looks_anyway = search == Search::always && !hearing->has_random_targets();
   if (search == Search::never || (!failing && !looks_anyway)) return failing;
   try {
-    if (failing) result.offending_rule = hearing->bisect_rewrites(*failing);
+    if (fails_alone) result.offending_rule = hearing->bisect_rewrites(*failing);
     hearing.reset();  // Its packed weights are not needed for the search.
     if (!result.offending_rule) find_culprits(trial, options, failing.value_or(0), failing.has_value(), result);
   } catch (const Error& error) {

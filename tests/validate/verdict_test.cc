@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/ops/ops.h"
 #include "core/parallel.h"
 
 namespace assay {
@@ -195,6 +196,61 @@ TEST(Verdict, AModelDoesNotWidenItsOwnTolerance) {
   const Tensor x = random_tensor({64}, 1);
   constexpr std::string_view kText = "graph(%x: f32[64]) { %y = Sub(Add(%x, 10000.0), 10000.0) return %y }";
   EXPECT_TRUE(has_verdict(check_records(kText, {record_of(x, x)}), Verdict::fail, "unstable"));
+}
+
+TEST(Verdict, AFaultDoesNotHideAModelsOwnNoise) {
+  const Tensor x = random_tensor({64}, 1);
+  constexpr std::string_view kText = "graph(%x: f32[64]) { %y = Sub(Add(%x, 10000.0), 10000.0) return %y }";
+  const Tensor scaled = compute(op::kMul, {x, Tensor::scalar(1.002F)});
+  const Tensor one_off = with_element(x, 5, [](double value) { return value + 0.005; });
+  for (const Tensor& y : {scaled, one_off}) {
+    EXPECT_TRUE(has_verdict(check_records(kText, {record_of(x, y)}), Verdict::fail, "unstable"));
+  }
+  std::vector<float> cancelled = x.to_vector<float>();
+  for (float& value : cancelled) value = static_cast<float>(std::round(value * 1024 + 0.3) / 1024);
+  EXPECT_TRUE(has_verdict(check_records(kText, {record_of(x, floats(cancelled))}), Verdict::pass));
+}
+
+TEST(Verdict, AnF16ResultIsAllowedOneRoundingAgainstF32) {
+  const Tensor x = random_tensor({256}, 1);
+  const auto exponentials = [&](double gain) {
+    std::vector<double> values = x.to_vector<double>();
+    for (double& value : values) value = std::exp(value) * gain;
+    return Tensor::of({256}, values, DType::f32);
+  };
+  constexpr std::string_view kWide = "graph(%x: f32[256]) { %y = Exp(%x) return %y }";
+  constexpr std::string_view kNarrow = "graph(%x: f32[256]) { %y = Cast(Exp(%x); to=f16) return %y }";
+  for (const auto& [gain, verdict] : {std::pair(1.0, Verdict::pass), {1.0004, Verdict::fail}}) {
+    EXPECT_TRUE(has_verdict(check_records(kNarrow, {record_of(x, exponentials(gain))}), verdict));
+    EXPECT_TRUE(has_verdict(check_records(kWide, {record_of(x, exponentials(gain).cast(DType::f16))}), verdict));
+    const TensorFile reference = tensors_in_memory({record_of(x, exponentials(gain))});
+    EXPECT_TRUE(has_verdict(check(model_of(kNarrow), reference, model_of(kWide), {}), verdict));
+  }
+}
+
+TEST(Verdict, AWrongScaleStandsOutFromAModelsOwnF16Rounding) {
+  constexpr std::string_view kText = R"(graph(%x: f32[1024]) {
+    %half = Cast(%x; to=f16)
+    %y = Cast(Mul(Mul(%half, %half), %half); to=f32)
+    return %y })";
+  const Tensor x = random_tensor({1024}, 1, DType::f32, 0.5, 2);
+  const auto in_f16 = [](double value) { return Tensor::scalar(value, DType::f16).item<float>(); };
+  std::vector<float> values = x.to_vector<float>();
+  for (float& value : values) value = in_f16(in_f16(value) * in_f16(in_f16(value) * in_f16(value)));
+  const Tensor cubes = floats(values);
+  EXPECT_TRUE(has_verdict(check_records(kText, {record_of(x, cubes)}), Verdict::pass));
+  const Tensor larger = compute(op::kMul, {cubes, Tensor::scalar(1.003F)});
+  EXPECT_TRUE(has_verdict(check_records(kText, {record_of(x, larger)}), Verdict::fail, "0.3% larger"));
+}
+
+TEST(Verdict, ASigmoidThatIsSpelledOutMayHaveBeenApproximated) {
+  constexpr std::string_view kText = "graph(%x: f32[64]) { %y = Div(1.0, Add(Exp(Neg(%x)), 1.0)) return %y }";
+  const Tensor x = random_tensor({64}, 1, DType::f32, -12, 4);
+  for (const auto& [offset, verdict] : {std::pair(0.0F, Verdict::pass), {1e-5F, Verdict::fail}}) {
+    std::vector<float> y = x.to_vector<float>();
+    for (float& value : y) value = 0.5F * std::tanh(0.5F * value) + 0.5F + offset;
+    EXPECT_TRUE(has_verdict(check_records(kText, {record_of(x, floats(y))}), verdict));
+  }
 }
 
 TEST(Verdict, SaysWhenTheModelsOwnNarrowingCountsAsNoise) {

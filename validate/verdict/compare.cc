@@ -243,9 +243,14 @@ double median_of(std::span<const double> values) {
   return sorted[sorted.size() / 2];
 }
 
+bool only_one_is_narrow(const Tensor& a, const Tensor& b) {
+  return is_float(a.dtype()) && is_float(b.dtype()) && (size_of(a.dtype()) == 2) != (size_of(b.dtype()) == 2);
+}
+
 Tolerance screen_for(const Tensor& got, const Tensor& want) {
   if (!is_float(got.dtype()) || !is_float(want.dtype())) return {};
   const FloatFormat format = FloatFormat::coarser(got.dtype(), want.dtype());
+  if (only_one_is_narrow(got, want)) return {.rtol = format.epsilon / 2 + 4 * FLT_EPSILON, .atol = format.tiny};
   const double ulps = format.epsilon > FLT_EPSILON ? 1 : 4;  // One ulp of a 16-bit type is already coarse.
   return {.rtol = ulps * format.epsilon, .atol = format.tiny};
 }

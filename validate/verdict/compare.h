@@ -59,6 +59,8 @@ inline double allowance(const Tolerance& tolerance, double want) {
   const double magnitude = std::abs(want);
   return tolerance.atol + tolerance.rtol * (std::isfinite(magnitude) ? magnitude : 0);
 }
+/// Whether just one of two tensors holds 16-bit floats.
+bool only_one_is_narrow(const Tensor& a, const Tensor& b);
 /// A few ulps: agreement that needs no further argument.
 Tolerance screen_for(const Tensor& got, const Tensor& want);
 

@@ -171,6 +171,18 @@ bool shows_narrow_floats(const Graph& graph) {
   return found;
 }
 
+double narrow_epsilon_of(const Graph& graph) {
+  double epsilon = 0;
+  visit_graphs(graph, [&](const Graph& part) {
+    for (const Node* node : part.nodes()) {
+      if (!node->op().has(Trait::rounds) || node->is(op::kCast)) continue;
+      const DType dtype = node->output()->dtype();
+      if (is_float(dtype) && size_of(dtype) == 2) epsilon = std::max(epsilon, FloatFormat::of(dtype).epsilon);
+    }
+  });
+  return epsilon;
+}
+
 const Node* find_narrowing_cast(const Graph& graph) {
   const auto is_float_of = [](const Value* value, bool narrow) {
     return is_float(value->dtype()) && (size_of(value->dtype()) == 2) == narrow;

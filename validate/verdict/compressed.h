@@ -21,6 +21,9 @@ int64_t restore_compressed(Graph& graph, const Graph& source);
 /// Whether any value of the graph is a 16-bit float, or any sizeable constant could have been one.
 bool shows_narrow_floats(const Graph& graph);
 
+/// The epsilon of the coarsest 16-bit type in which a node computes, in regions too; zero if none does.
+double narrow_epsilon_of(const Graph& graph);
+
 /// The first Cast, in regions too, that rounds a wider float to 16 bits; null if there is none.
 const Node* find_narrowing_cast(const Graph& graph);
 

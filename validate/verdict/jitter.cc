@@ -81,6 +81,17 @@ Function function_of(const OpDef& op) {
   return found != std::end(kFunctions) ? *found : Function{&op};
 }
 
+/// Whether a node divides by `1 + exp(...)`. The reference's runtime may have approximated that Sigmoid or Swish.
+bool spells_out_sigmoid(const Node& node) {
+  const bool divides = node.is(op::kDiv) || node.is(op::kReciprocal);
+  const Node* sum = divides ? node.inputs().back()->producer_if(op::kAdd) : nullptr;
+  const auto is_one = [](const Value* x) {
+    return x->known() && x->known()->size() == 1 && x->known()->item<double>() == 1;
+  };
+  return sum && std::ranges::any_of(sum->inputs(), is_one) &&
+         std::ranges::any_of(sum->inputs(), [](const Value* x) { return x->producer_if(op::kExp) != nullptr; });
+}
+
 double typical_magnitude(const Tensor& tensor) {
   double sum = 0;
   for (const double x : tensor.to_vector<double>()) sum += std::isfinite(x) ? std::abs(x) : 0;
@@ -147,7 +158,11 @@ Tensor widened(const Tensor& tensor) { return is_float(tensor.dtype()) ? tensor.
 
 }  // namespace
 
-void DecidingRun::record_decision(const Node& node, std::span<const Tensor> outputs) {
+void DecidingRun::record(const Node& node, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  constexpr double kWorkOfNode = 4000;
+  work_ += kWorkOfNode;
+  for (const Tensor& tensor : node.op().has(Trait::sums) ? inputs : outputs)
+    work_ += tensor.is_list() ? 0 : tensor.size();
   if (!node.op().has(Trait::decides) || !is_float(node.input(0)->dtype())) return;
   if (is_float_cast(node) && !is_narrowing(node)) return;
   Tensor decided = outputs[node.outputs().size() > 1 ? 1 : 0];  // Of values and positions, the positions.
@@ -169,7 +184,7 @@ std::vector<Tensor> WideRun::run_node(const Node& node, std::span<const Tensor> 
     }
   }
   std::vector<Tensor> outputs = Interpreter::run_node(node, operands);
-  record_decision(node, outputs);
+  record(node, inputs, outputs);
   for (Tensor& output : outputs) output = widened(output);
   return outputs;
 }
@@ -209,7 +224,7 @@ std::vector<Tensor> JitteredRun::run_node(const Node& node, std::span<const Tens
   } else {
     outputs = run_function(node, {inputs.begin(), inputs.end()});
   }
-  record_decision(node, outputs);
+  record(node, inputs, outputs);
   return outputs;
 }
 
@@ -242,6 +257,7 @@ std::vector<Tensor> JitteredRun::run_sum(const Node& node, std::vector<Tensor> i
 
 std::vector<Tensor> JitteredRun::run_function(const Node& node, std::vector<Tensor> inputs) {
   Function function = function_of(node.op());
+  if (spells_out_sigmoid(node)) function.scale = node.is(op::kDiv) ? ErrorScale::input : ErrorScale::one;
   if (node.is(op::kSoftmax) || node.is(op::kLogSoftmax)) {
     // A running sum that starts with the largest term loses each of the smallest.
     function.ulps += inputs[0].dim(node.attrs.integer("axis")) / 128.0;
@@ -267,8 +283,9 @@ std::vector<Tensor> JitteredRun::run_function(const Node& node, std::vector<Tens
     // A saturated tanh is exactly 1 here, and need not be elsewhere.
     if (function.scale == ErrorScale::none && !node.is(op::kTanh)) how.spares_exact = true;
     if (function.scale == ErrorScale::input) how.scale = inputs[0];
-    if (function.scale == ErrorScale::gain && inputs.size() > 1) {
-      how.scale = compute(op::kBroadcast, {inputs[1], Tensor::i64s(output.dims())});
+    if (function.scale == ErrorScale::gain && inputs.size() > 1) how.scale = inputs[1];
+    if (how.scale && how.scale.size() != output.size()) {
+      how.scale = compute(op::kBroadcast, {how.scale, Tensor::i64s(output.dims())});
     }
     if (function.scale >= ErrorScale::typical) how.absolute *= 2 * typical_magnitude(output);
     if (function.scale == ErrorScale::grid) how.absolute *= coordinate_growth(node, inputs[0], output);

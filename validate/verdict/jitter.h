@@ -13,16 +13,18 @@ namespace assay {
 /// digests differ have broken a tie in different ways.
 class DecidingRun : public Interpreter {
  public:
-  /// Weights are packed as each node needs them: for a few runs, fresh memory for a cache costs as much.
-  explicit DecidingRun(int64_t max_trips) : Interpreter(nullptr, max_trips) {}
+  explicit DecidingRun(int64_t max_trips, WeightCache* weights = nullptr) : Interpreter(weights, max_trips) {}
   /// Zero if nothing was decided.
   uint64_t decisions() const { return decisions_; }
+  /// The cost of the run so far, in elements, which unlike its time is the same on every machine.
+  double work() const { return work_; }
 
  protected:
-  void record_decision(const Node& node, std::span<const Tensor> outputs);
+  void record(const Node& node, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
  private:
   uint64_t decisions_ = 0;
+  double work_ = 0;
 };
 
 /// Computes all floats in f64. Bitcast, narrowing casts and operands that decide a shape keep their declared types.
@@ -49,7 +51,8 @@ struct Jitter {
 /// implementation of the op would. Copies, comparisons, selections and exact arithmetic are left alone.
 class JitteredRun : public DecidingRun {
  public:
-  JitteredRun(const Jitter& jitter, int64_t max_trips) : DecidingRun(max_trips), jitter_(jitter) {}
+  JitteredRun(const Jitter& jitter, int64_t max_trips, WeightCache* weights = nullptr)
+      : DecidingRun(max_trips, weights), jitter_(jitter) {}
 
  protected:
   Tensor constant(const Value& value) override;

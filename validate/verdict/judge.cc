@@ -7,6 +7,7 @@
 #include <set>
 
 #include "validate/reports/wording.h"
+#include "validate/verdict/coincidence.h"
 
 namespace assay {
 
@@ -98,7 +99,41 @@ void Judge::settle(const Screened& screened) {
         settle_by_noise(row, measurement, tallies_[i]);
       }
     }
+    if (measurement && (measurement->has_ties() || basis_.narrow_epsilon > 0))
+      note_ties(screened, index, std::move(*measurement));
   }
+}
+
+void Judge::note_ties(const Screened& screened, int64_t index, Measurement measurement) {
+  const Batch& batch = screened.batch;
+  const int64_t sample = batch.first + index;
+  if (tied_sample_ && sample >= TieReview::kSamples) return;
+  Tensors got(criteria_.size()), want(criteria_.size());
+  for (int i = 0; i < std::ssize(criteria_); ++i) {
+    if (screened.entries[i].errors.empty() || criteria_[i].tolerance) continue;
+    const Row row{batch, index, i, screened.entries[i].dims};
+    if (basis_.narrow_epsilon == 0 && only_one_is_narrow(row.got(), row.want())) continue;
+    if (mismatch_of(measurement.truth(i), row.got()) || !lie_apart(row.got(), row.want())) continue;
+    got[i] = row.got();
+    want[i] = row.want();
+    if (!tied_sample_) tied_sample_ = sample;
+  }
+  if (tied_sample_ && sample < TieReview::kSamples)
+    review_.add(sample, std::move(measurement), std::move(got), std::move(want));
+}
+
+void Judge::review_ties() {
+  if (failing_sample_ || !tied_sample_) return;
+  int64_t judged = 0;
+  for (const Tally& tally : tallies_) judged = std::max(judged, tally.result.samples);
+  const std::optional<TieReview::Objection> objection = review_.conclude(judged, basis_);
+  if (!objection) return;
+  Tally& tally = tallies_[objection->output];
+  count_failure(tally, objection->sample, objection->samples, objection->elements);
+  tally.result.finding = objection->finding;
+  const std::vector<double> errors = errors_between(objection->got, objection->want);
+  describe_failure(tally.result, id_(objection->sample), objection->got, objection->want,
+                   std::max_element(errors.begin(), errors.end()) - errors.begin());
 }
 
 void Judge::count_failure(Tally& tally, int64_t sample, int64_t samples, int64_t elements) {

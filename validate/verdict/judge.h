@@ -7,6 +7,7 @@
 
 #include "validate/verdict/compare.h"
 #include "validate/verdict/ruling.h"
+#include "validate/verdict/tie_review.h"
 
 namespace assay {
 
@@ -53,10 +54,14 @@ class Judge {
   Screened screen(Batch batch) const;
   /// The rest: one call at a time, in the order of the samples, so that the verdict does not depend on timing.
   void settle(const Screened& screened);
+  /// After the last sample: judges together those that passed only by their ties.
+  void review_ties();
   /// Sets the tensors, the verdict and any error, and adds notes.
   void conclude(ModelResult& result) const;
   /// The first sample that failed.
   std::optional<int64_t> failing_sample() const { return failing_sample_; }
+  /// The first sample in which ties, or rounding to 16 bits, moved a result far.
+  std::optional<int64_t> tied_sample() const { return tied_sample_; }
 
  private:
   struct Tally {
@@ -70,6 +75,7 @@ class Judge {
 
   void settle_by_tolerance(const Row& row, const Tolerance& tolerance, Tally& tally);
   void settle_by_noise(const Row& row, std::optional<Measurement>& measurement, Tally& tally);
+  void note_ties(const Screened& screened, int64_t index, Measurement measurement);
   void count_failure(Tally& tally, int64_t sample, int64_t samples, int64_t elements);
   TensorResult result_of(const Criterion& criterion, const Tally& tally) const;
 
@@ -78,7 +84,8 @@ class Judge {
   Measure measure_;
   NoiseBasis basis_;
   std::vector<Tally> tallies_;
-  std::optional<int64_t> failing_sample_;
+  std::optional<int64_t> failing_sample_, tied_sample_;
+  TieReview review_;
 };
 
 /// The tolerance that the options give to the tensor of each of these names, which are its aliases.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "core/parallel.h"
 #include "validate/verdict/compare.h"
@@ -15,7 +16,14 @@ constexpr double kJumpShare = 1.0 / 7;
 /// When this share of a quantized output moves between runs, any of its elements might.
 constexpr double kRestlessShare = 0.005;
 
-constexpr size_t kMinRowLength = 16;
+/// The median along a line of values; zero if it is too short to tell.
+double typical_of(std::span<const double> values, size_t first, size_t stride, size_t count) {
+  constexpr size_t kMinLength = 16;
+  if (count < kMinLength) return 0;
+  std::vector<double> line(count);
+  for (size_t i = 0; i < count; ++i) line[i] = values[first + i * stride];
+  return median_of(line);
+}
 
 double norm_of(double a, double b) {
   const double squares = a * a + b * b;
@@ -27,29 +35,92 @@ struct RunResult {
   uint64_t decisions = 0;
 };
 
+/// A plain run in which some nodes are given other operands.
+class OverriddenRun : public Interpreter {
+ public:
+  using Interpreter::Interpreter;
+  std::map<const Node*, Tensor> operands;
+
+ private:
+  std::vector<Tensor> run_node(const Node& node, std::span<const Tensor> inputs) override {
+    const auto found = operands.find(&node);
+    if (found == operands.end() || found->second.dims() != inputs[0].dims()) return Interpreter::run_node(node, inputs);
+    return Interpreter::run_node(node, Tensors{found->second.cast(inputs[0].dtype())});
+  }
+};
+
 }  // namespace
 
-Measurement::Measurement(const Graph& graph, Tensors inputs, const Jitter& declared, int64_t max_trips)
-    : graph_(&graph), max_trips_(max_trips), inputs_(std::move(inputs)), declared_(declared) {
-  WideRun wide(max_trips);
+Tensor excerpt_of(const Tensor& result) {
+  constexpr int64_t kMaxElements = 1 << 16;
+  const Tensor flat = flattened(result);
+  const auto last = std::find_if(flat.dims().rbegin(), flat.dims().rend(), [](int64_t length) { return length > 1; });
+  const int64_t columns = last == flat.dims().rend() ? 1 : std::min(*last, kMaxElements);
+  const int64_t rows = std::min(flat.size(), kMaxElements) / columns;
+  std::vector<float> values = flat.reshaped({flat.size()}).rows(0, rows * columns).to_vector<float>();
+  for (float& value : values) value = std::isfinite(value) ? value : 0;
+  return Tensor::of({rows, columns}, values);
+}
+
+Measurement::Measurement(MeasuredGraph& measured, Tensors inputs)
+    : measured_(&measured), inputs_(std::move(inputs)), declared_(measured.declared) {
+  WideRun wide(measured.max_trips);
   const Tensors truths = within([] { return "while running the model in f64 to measure its rounding noise"; },
-                                [&] { return wide.run(graph, inputs_); });
+                                [&] { return wide.run(*measured.graph, inputs_); });
   for (const Tensor& truth : truths) outputs_.push_back({flattened(truth)});
   decisions_ = wide.decisions();
+  work_ = wide.work();
   add_runs(1);
 }
 
-Measurement Measurement::with_precision(DType precision) const {
+const Measurement& Measurement::in_f16() {
+  if (in_f16_) return *in_f16_;
   Measurement other = *this;
-  other.declared_.precision = precision;
+  other.declared_.precision = DType::f16;
   other.runs_ = other.steady_runs_ = 0;
   for (Spread& spread : other.outputs_) spread = {spread.truth};
   other.add_runs(1);
-  return other;
+  in_f16_ = std::make_shared<Measurement>(std::move(other));
+  return *in_f16_;
 }
 
 void Measurement::refine() {
+  if (is_refined()) return;
   for (const double gain : {1.0, kAmplification, kAmplification}) add_runs(gain);
+  if (has_ties_) push_last_roundings();
+}
+
+// Earlier ties move a quantized output's values by part of a step. Few of them then cross a boundary in any one run, so
+// the runs do not show all that could.
+void Measurement::push_last_roundings() {
+  constexpr double kPeaks = 2, kDeviations = 4;
+  const std::vector<const Node*>& roundings = measured_->last_roundings;
+  const size_t own_outputs = outputs_.size() - roundings.size();
+  for (const double sign : {-1, 1}) {
+    OverriddenRun run(&measured_->weights, measured_->max_trips);
+    for (size_t i = 0; i < roundings.size(); ++i) {
+      const Spread& spread = outputs_[own_outputs + i];
+      if (spread.deviations.empty()) continue;
+      const double least = kDeviations * *std::max_element(spread.deviations.begin(), spread.deviations.end());
+      std::vector<double> values = spread.truth.to_vector<double>();
+      for (size_t k = 0; k < values.size(); ++k) values[k] += sign * std::max(kPeaks * spread.peaks[k], least);
+      run.operands[roundings[i]] = Tensor::of(spread.truth.dims(), values);
+    }
+    if (run.operands.empty()) return;
+    try {
+      const Tensors results = run.run(*measured_->graph, inputs_);
+      for (size_t i = 0; i < own_outputs; ++i) {
+        const Tensor result = flattened(results[i]);
+        if (result.dims() == outputs_[i].truth.dims()) add_outcome(outputs_[i], result);
+      }
+    } catch (const Error&) {
+      continue;  // The model rejects what would follow.
+    }
+  }
+}
+
+void Measurement::double_runs() {
+  for (const int goal = 2 * runs_; runs_ < goal;) add_runs(1);
 }
 
 void Measurement::add_runs(double gain) {
@@ -60,9 +131,10 @@ void Measurement::add_runs(double gain) {
     Jitter jitter = declared_;
     jitter.seed = runs_ + i + (is_mirror ? 0 : 1);
     jitter.gain = is_mirror ? -gain : gain;
-    JitteredRun run(jitter, max_trips_);
+    // For the few runs that a graph without ties needs, fresh memory for packed weights costs as much as it saves.
+    JitteredRun run(jitter, measured_->max_trips, has_decisions() ? &measured_->weights : nullptr);
     try {
-      results[i].outputs = run.run(*graph_, inputs_);
+      results[i].outputs = run.run(*measured_->graph, inputs_);
       results[i].decisions = run.decisions();
     } catch (const Error&) {
       if (!has_decisions()) throw;
@@ -79,25 +151,38 @@ void Measurement::add_runs(double gain) {
   runs_ += kFirstRuns;
 }
 
-void Measurement::add_result(Spread& spread, const Tensor& result, double gain, bool is_flipped) {
+void Measurement::add_result(Spread& spread, const Tensor& result, double gain, bool is_flipped) const {
   if (result.dims() != spread.truth.dims()) return;
-  const std::vector<double> errors = errors_between(result, spread.truth);
-  if (!is_float(result.dtype())) {
-    const int64_t moved = std::count_if(errors.begin(), errors.end(), [](double error) { return error != 0; });
-    if (moved > 0) spread.outcomes.push_back(result);
-    if (is_integer(result.dtype()) && size_of(result.dtype()) <= 2 && moved > 4 + kRestlessShare * result.size()) {
-      const auto reach = static_cast<int64_t>(*std::max_element(errors.begin(), errors.end()));
-      spread.quantized_reach = std::max(spread.quantized_reach, reach + 1);
-    }
+  const bool is_declared = measured_->declared.of_compressed || measured_->declared.precision != DType::f32;
+  if (has_decisions() || is_declared) spread.excerpts.push_back(excerpt_of(result));
+  if (is_flipped || !is_float(result.dtype())) {
+    const std::vector<double> errors = add_outcome(spread, result);
+    if (is_float(result.dtype())) spread.deviations.push_back(rms_of(errors));
     return;
   }
-  if (is_flipped) spread.deviations.push_back(rms_of(errors));
-  std::vector<double>& sums = is_flipped ? spread.peaks : spread.norms;
-  sums.resize(errors.size());
+  const std::vector<double> errors = errors_between(result, spread.truth);
+  spread.norms.resize(errors.size());
   for (size_t i = 0; i < errors.size(); ++i) {
-    if (!std::isfinite(errors[i])) continue;
-    sums[i] = is_flipped ? std::max(sums[i], errors[i]) : norm_of(sums[i], errors[i] / gain);
+    if (std::isfinite(errors[i])) spread.norms[i] = norm_of(spread.norms[i], errors[i] / gain);
   }
+}
+
+std::vector<double> Measurement::add_outcome(Spread& spread, const Tensor& result) {
+  std::vector<double> errors = errors_between(result, spread.truth);
+  if (is_float(result.dtype())) {
+    spread.peaks.resize(errors.size());
+    for (size_t i = 0; i < errors.size(); ++i) {
+      if (std::isfinite(errors[i])) spread.peaks[i] = std::max(spread.peaks[i], errors[i]);
+    }
+    return errors;
+  }
+  const int64_t moved = std::count_if(errors.begin(), errors.end(), [](double error) { return error != 0; });
+  if (moved > 0) spread.outcomes.push_back(result);
+  if (is_integer(result.dtype()) && size_of(result.dtype()) <= 2 && moved > 4 + kRestlessShare * result.size()) {
+    const auto reach = static_cast<int64_t>(*std::max_element(errors.begin(), errors.end()));
+    spread.quantized_reach = std::max(spread.quantized_reach, reach + 1);
+  }
+  return errors;
 }
 
 std::vector<double> Measurement::noise(int output) const {
@@ -105,14 +190,20 @@ std::vector<double> Measurement::noise(int output) const {
   std::vector<double> noise(spread.truth.size());
   const double share = 1 / std::sqrt(std::max(steady_runs_, 1));
   for (size_t i = 0; i < spread.norms.size(); ++i) noise[i] = spread.norms[i] * share;
-  // Where a tie moves most of a row, an element that it barely moved was only lucky.
-  const size_t length = spread.truth.rank() > 0 ? spread.truth.dim(-1) : 1;
-  for (size_t begin = 0; begin < spread.peaks.size(); begin += length) {
-    const double typical = length < kMinRowLength ? 0 : median_of(std::span(spread.peaks).subspan(begin, length));
-    for (size_t i = begin; i < begin + length; ++i)
-      noise[i] = std::max(noise[i], std::max(spread.peaks[i], typical) * kJumpShare);
+  if (spread.peaks.empty()) return noise;
+  // Where ties move most of a row or of a column, an element that they barely moved was only lucky.
+  const size_t width = spread.truth.rank() > 0 ? spread.truth.dim(-1) : 1, height = noise.size() / width;
+  std::vector<double> rows(height), columns(width);
+  for (size_t row = 0; row < height; ++row) rows[row] = typical_of(spread.peaks, row * width, 1, width);
+  for (size_t column = 0; column < width; ++column) columns[column] = typical_of(spread.peaks, column, width, height);
+  for (size_t i = 0; i < noise.size(); ++i) {
+    noise[i] = std::max(noise[i], std::max({spread.peaks[i], rows[i / width], columns[i % width]}) * kJumpShare);
   }
   return noise;
+}
+
+double Measurement::steady_deviation(int output) const {
+  return rms_of(outputs_[output].norms) / std::sqrt(std::max(steady_runs_, 1));
 }
 
 std::optional<double> Measurement::saturated_deviation(int output) const {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
+#include <set>
 
 #include "core/ops/ops.h"
 #include "validate/verdict/compare.h"
@@ -48,23 +50,46 @@ struct Ratios {
 
 std::string rounded(double ratio) { return ratio < 1e6 ? fmt::format("{:.0f}", ratio) : fmt::format("{:.1e}", ratio); }
 
+/// The RMS distance of `y` from the line in `x` that fits it best. Infinite if there is a value that is not finite, if
+/// too few differ for a fit to mean anything, or if the slope is far from 1.
+double scatter_around_line(std::span<const double> x, std::span<const double> y) {
+  std::set<double> seen;
+  for (size_t i = 0; i < x.size() && std::ssize(seen) < kMinElementsForStability; ++i) {
+    if (std::isfinite(x[i])) seen.insert(x[i]);
+  }
+  const double mean_x = std::reduce(x.begin(), x.end()) / x.size(), mean_y = std::reduce(y.begin(), y.end()) / y.size();
+  double squares = 0, products = 0;
+  for (size_t i = 0; i < x.size(); ++i) {
+    squares += (x[i] - mean_x) * (x[i] - mean_x);
+    products += (x[i] - mean_x) * (y[i] - mean_y);
+  }
+  const double slope = products / squares;
+  if (std::ssize(seen) < kMinElementsForStability || !(std::abs(slope - 1) < 0.5)) return INFINITY;
+  std::vector<double> residuals(x.size());
+  for (size_t i = 0; i < x.size(); ++i) residuals[i] = y[i] - mean_y - slope * (x[i] - mean_x);
+  return rms_of(residuals);
+}
+
 class FloatRuling {
  public:
   FloatRuling(const Tensor& got, const Tensor& want, Measurement& measurement, int output, const NoiseBasis& basis)
       : measurement_(measurement),
         output_(output),
         basis_(basis),
-        format_(FloatFormat::coarser(got.dtype(), want.dtype())),
+        is_stored_narrow_(basis.narrow_epsilon == 0 && only_one_is_narrow(got, want)),
+        format_(is_stored_narrow_ ? FloatFormat::of(DType::f32) : FloatFormat::coarser(got.dtype(), want.dtype())),
         is_coarse_(basis.is_declared || format_.epsilon > FLT_EPSILON),
         limits_(is_coarse_ ? kCoarseLimits : kLimits),
         truth_(measurement.truth(output).to_vector<double>()),
+        wanted_(want.to_vector<double>()),
         ours_(errors_between(got, measurement.truth(output))),
         theirs_(errors_between(want, measurement.truth(output))),
         errors_(got.size()) {
+    if (is_stored_narrow_) excuse_one_rounding(FloatFormat::coarser(got.dtype(), want.dtype()));
     const Tolerance screen = screen_for(got, want);
-    const std::vector<double> between = errors_between(got, want), wanted = want.to_vector<double>();
+    const std::vector<double> between = errors_between(got, want);
     for (size_t i = 0; i < errors_.size(); ++i) {
-      if (between[i] > allowance(screen, wanted[i])) errors_[i] = std::max(ours_[i], theirs_[i]);
+      if (between[i] > allowance(screen, wanted_[i])) errors_[i] = std::max(ours_[i], theirs_[i]);
     }
   }
 
@@ -105,6 +130,13 @@ class FloatRuling {
   }
 
  private:
+  void excuse_one_rounding(const FloatFormat& format) {
+    for (size_t i = 0; i < truth_.size(); ++i) {
+      if (!std::isfinite(truth_[i])) continue;
+      for (double* error : {&ours_[i], &theirs_[i]}) *error = std::max(0.0, *error - format.ulp(truth_[i]) / 2);
+    }
+  }
+
   double ulp_at(size_t i) const { return format_.ulp(std::isfinite(truth_[i]) ? truth_[i] : 0); }
 
   std::vector<double> noise_of(const Measurement& measurement) const {
@@ -116,12 +148,16 @@ class FloatRuling {
   double instability() const {
     std::vector<double> ulps(truth_.size());
     for (size_t i = 0; i < ulps.size(); ++i) ulps[i] = ulp_at(i);
-    return rms_of(ours_) / std::max(rms_of(theirs_), rms_of(ulps));
+    // A fault sets the reference apart too. One that scales or shifts the result, or spares most of it, is seen past.
+    const double least = rms_of(ulps);
+    return std::max(rms_of(ours_) / std::max(least, std::min(rms_of(theirs_), scatter_around_line(truth_, wanted_))),
+                    median_of(ours_) / std::max(least, median_of(theirs_)));
   }
 
   bool is_unstable() const {
-    return !basis_.is_source && !measurement_.has_ties() && std::ssize(truth_) >= kMinElementsForStability &&
-           instability() > kUnstableRatio;
+    if (basis_.is_source || std::ssize(truth_) < kMinElementsForStability) return false;
+    const bool may_be_ties = measurement_.has_ties() && rms_of(ours_) > 3 * measurement_.steady_deviation(output_);
+    return !may_be_ties && instability() > kUnstableRatio;
   }
 
   bool exceeds_ties() const {
@@ -154,7 +190,7 @@ class FloatRuling {
 
   std::string precision_hint() const {
     constexpr double kOneLayerOfMany = 0.03, kAllInF16 = 1.6, kAllInBf16 = 8 * kCoarseLimits.rms;
-    const double ratio = Ratios(errors_, noise_of(measurement_.with_precision(DType::f16))).rms;
+    const double ratio = Ratios(errors_, noise_of(measurement_.in_f16())).rms;
     if (ratio < kOneLayerOfMany || ratio > kAllInBf16) return {};
     const DType fit = ratio < kAllInF16 ? DType::f16 : DType::bf16;
     return fmt::format("; its size fits rounding to {0}: if that is intended, pass --precision {0}", fit);
@@ -163,15 +199,16 @@ class FloatRuling {
   Measurement& measurement_;
   int output_;
   NoiseBasis basis_;
+  bool is_stored_narrow_;  // One side is rounded to 16 bits, but nothing is computed in them.
   FloatFormat format_;
   bool is_coarse_;
   Limits limits_;
-  std::vector<double> truth_, ours_, theirs_;
+  std::vector<double> truth_, wanted_, ours_, theirs_;
   std::vector<double> errors_;  // The larger of the two, and zero where they pass the screen.
 };
 
 Ruling rule_on_integers(const Tensor& got, const Tensor& want, Measurement& measurement, int output) {
-  if (measurement.has_decisions() && !measurement.is_refined()) measurement.refine();
+  if (measurement.has_decisions()) measurement.refine();
   const std::vector<double> errors = errors_between(got, want);
   Ruling ruling{.finding = "differs, and no tie within rounding noise explains it"};
   for (int64_t i = 0; i < got.size(); ++i) {

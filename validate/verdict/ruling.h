@@ -25,6 +25,7 @@ struct NoiseBasis {
   bool is_source = false;          ///< Otherwise it is the model under test, which must not widen its own tolerance.
   bool is_declared = false;        ///< It includes rounding to a 16-bit type that the file or the user declared.
   bool has_narrow_floats = false;  ///< The model under test shows traces of a 16-bit type.
+  double narrow_epsilon = 0;       ///< Of the 16-bit type whose rounding is part of the noise, if there is one.
 };
 
 /// Both `got` and `want` must lie within noise of the truth. Before failing a near case, this refines the measurement.

@@ -1,0 +1,186 @@
+#include "validate/verdict/tie_review.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "validate/verdict/coincidence.h"
+#include "validate/verdict/compare.h"
+#include "validate/verdict/gain_probe.h"
+
+namespace assay {
+namespace {
+
+/// A wrong scale moves nearly every sample, so there is no need to look for one if fewer than this share differ.
+constexpr double kMinDifferingShare = 0.8;
+
+/// Runs are added until the chance is as low as the second, so a result that fails by the first has had all of them.
+constexpr double kMaxChance = 1e-3, kDecisiveChance = 1e-6;
+constexpr int kMaxRuns = 1024;
+/// For further runs, in the units of `Measurement::work`: some seconds of one core.
+constexpr double kWorkOfRuns = 5e9;
+
+constexpr double kMinSigmas = 5;
+/// A scale is left alone if the first samples show less than this.
+constexpr double kSigmasToGoOn = 1.5;
+constexpr int64_t kRunsForFit = 16;
+
+/// Smaller gains can come from the rounding of a constant, or from an approximated function.
+double least_gain(const NoiseBasis& basis) { return std::max(1e-3, 2 * basis.narrow_epsilon); }
+
+double combinations(int64_t all, int64_t chosen) {
+  double count = 1;
+  for (int64_t i = 0; i < chosen; ++i) count = count * (all - i) / (i + 1);
+  return count;
+}
+
+}  // namespace
+
+void TieReview::add(int64_t index, Measurement measurement, Tensors got, Tensors want) {
+  samples_.push_back({index, std::move(measurement), std::move(got), std::move(want)});
+}
+
+std::optional<TieReview::Objection> TieReview::conclude(int64_t judged, const NoiseBasis& basis) {
+  judged = std::min(judged, kSamples);
+  std::vector<Subject> subjects;
+  for (int output = 0; !samples_.empty() && output < std::ssize(samples_[0].want); ++output) {
+    std::vector<Sample*> differing;
+    for (Sample& sample : samples_) {
+      if (sample.want[output]) differing.push_back(&sample);
+    }
+    if (differing.empty()) continue;
+    subjects.push_back({output, &Sample::want, differing});
+    if (basis.is_source) subjects.push_back({output, &Sample::got, differing});
+  }
+  if (basis.narrow_epsilon > 0) {
+    // Nothing repeats where everything is rounded to 16 bits. Rounded weights err alike in all samples, so one is used.
+    for (Subject& subject : subjects) subject.samples.resize(1);
+    std::erase_if(subjects, [&](const Subject& subject) { return std::abs(subject.plain_gain()) < least_gain(basis); });
+    for (const Subject& subject : subjects) {
+      // The fit takes the last runs, and amplified ones would swamp the others.
+      Measurement& measurement = subject.samples[0]->measurement;
+      measurement.refine();
+      if (measurement.runs() <= kRunsForFit) measurement.double_runs();
+    }
+    return test_gains(subjects, basis);
+  }
+  std::vector<Subject> widespread = subjects;
+  std::erase_if(widespread,
+                [&](const Subject& subject) { return subject.samples.size() < kMinDifferingShare * judged; });
+  if (std::optional<Objection> objection = test_gains(widespread, basis)) return objection;
+  for (const Subject& subject : subjects) {
+    if (std::optional<Objection> objection = test_coincidence(subject, judged)) return objection;
+  }
+  return std::nullopt;
+}
+
+TieReview::Objection TieReview::objection_to(const Subject& subject, std::string finding) {
+  const Sample& first = *subject.samples.front();
+  Objection objection{subject.output,
+                      std::move(finding),
+                      first.index,
+                      first.got[subject.output],
+                      first.want[subject.output],
+                      std::ssize(subject.samples)};
+  for (const Sample* sample : subject.samples) {
+    const Tensor &got = sample->got[subject.output], &want = sample->want[subject.output];
+    objection.elements += Agreement::of(got, want, screen_for(got, want)).exceeding;
+  }
+  return objection;
+}
+
+std::optional<TieReview::Objection> TieReview::test_coincidence(const Subject& subject, int64_t judged) {
+  const auto assess = [&](const Sample* sample) {
+    return Coincidence(sample->measurement, subject.output, subject.excerpt(*sample));
+  };
+  std::vector<Coincidence> assessed;
+  for (Sample* sample : subject.samples) {
+    if (assess(sample).is_suspicious()) sample->measurement.refine();
+    assessed.push_back(assess(sample));
+  }
+  // These samples were picked for differing, which any others might have done instead.
+  const auto chance = [&] { return chance_of(assessed) * combinations(judged, std::ssize(assessed)); };
+  while (chance() > kDecisiveChance) {
+    std::optional<size_t> cheapest;
+    double least = kWorkOfRuns - spent_work_;
+    for (size_t i = 0; i < assessed.size(); ++i) {
+      const Measurement& measurement = subject.samples[i]->measurement;
+      const double work = measurement.work() * measurement.runs();
+      if (!assessed[i].is_suspicious() || measurement.runs() >= kMaxRuns || work >= least) continue;
+      cheapest = i;
+      least = work;
+    }
+    if (!cheapest) break;
+    subject.samples[*cheapest]->measurement.double_runs();
+    spent_work_ += least;
+    assessed[*cheapest] = assess(subject.samples[*cheapest]);
+  }
+  if (chance() > kMaxChance) return std::nullopt;
+  return objection_to(subject,
+                      "differs, and ties do not explain it: they allow only a few results, and this is none of them");
+}
+
+double TieReview::Subject::plain_gain() const {
+  const Agreement sums = Agreement::of(excerpt(*samples[0]), excerpt_of(samples[0]->measurement.truth(output)), {});
+  return sums.want_squares > 0 ? sums.products / sums.want_squares - 1 : 0;
+}
+
+GainFit TieReview::Subject::fit() const {
+  std::vector<Scatter> scatters;
+  for (Sample* sample : samples) {
+    sample->measurement.refine();
+    const Tensors& runs = sample->measurement.excerpts(output);
+    scatters.push_back({{runs.end() - std::min(std::ssize(runs), kRunsForFit), runs.end()}, excerpt(*sample)});
+  }
+  return GainFit(scatters);
+}
+
+std::optional<TieReview::Objection> TieReview::test_gains(const std::vector<Subject>& subjects,
+                                                          const NoiseBasis& basis) {
+  std::vector<GainFit> fits;
+  for (const Subject& subject : subjects) fits.push_back(subject.fit());
+  if (std::none_of(fits.begin(), fits.end(), [](const GainFit& fit) { return fit.has_evidence(); }))
+    return std::nullopt;
+
+  std::optional<Objection> objection;
+  double most_sigmas = kMinSigmas;
+  // Takes the directions of each sample's outputs, and returns the strongest sign of a step along them.
+  const auto try_directions = [&](const std::string& place, const std::vector<Tensors>& directions) {
+    double strongest = 0;
+    for (size_t i = 0; i < subjects.size(); ++i) {
+      Tensors own;
+      for (const Sample* sample : subjects[i].samples) {
+        const Tensors& all = directions[sample - samples_.data()];
+        own.push_back(all.empty() ? Tensor() : all[subjects[i].output]);
+      }
+      const auto [step, sigmas] = fits[i].along(own);
+      strongest = std::max(strongest, sigmas);
+      if (sigmas <= most_sigmas || std::abs(step) < least_gain(basis)) continue;
+      most_sigmas = sigmas;
+      objection = objection_to(subjects[i],
+                               fmt::format("differs, and not at random as ties would: {} is as if {} were {:.2g}% {}",
+                                           subjects[i].side == &Sample::want ? "the reference" : "the result", place,
+                                           100 * std::abs(step), step > 0 ? "larger" : "smaller"));
+    }
+    return strongest;
+  };
+
+  std::vector<Tensors> truths(samples_.size());
+  for (size_t i = 0; i < samples_.size(); ++i) {
+    for (int output = 0; output < std::ssize(samples_[i].want); ++output)
+      truths[i].push_back(excerpt_of(samples_[i].measurement.truth(output)));
+  }
+  try_directions("this whole tensor", truths);
+  if (basis.narrow_epsilon > 0) return objection;
+
+  std::vector<const Measurement*> measurements;
+  for (const Sample& sample : samples_) measurements.push_back(&sample.measurement);
+  const GainProbe probe(measurements);
+  for (size_t place = 0; place < probe.places().size(); ++place) {
+    probe.follow(place, [&](const std::vector<Tensors>& directions) {
+      return try_directions("the scale " + probe.places()[place], directions) >= kSigmasToGoOn;
+    });
+  }
+  return objection;
+}
+
+}  // namespace assay
