@@ -134,6 +134,11 @@ TEST(AlongAnAxis, MatchesLoops) {
   }
 }
 
+TEST(AlongAnAxis, ARunningSumKeepsTermsBelowItsRounding) {
+  EXPECT_TRUE(is_identical(compute(op::kCumSum, {parse_tensor("[16777216, 1, 1, -16777216]:f32"), Tensor::scalar(0)}),
+                           parse_tensor("[16777216, 16777216, 16777218, 2]:f32")));
+}
+
 TEST(AlongAnAxis, HandlesSpecialValues) {
   const Attributes axis = {{"axis", 0}};
   expect_everywhere(op::kSoftmax, {parse_tensor("[-inf, 1e30, 1e30, -1e30]:f32")}, axis,
@@ -155,10 +160,13 @@ TEST(Norms, MatchTheirFormulas) {
     };
     expect_everywhere(op::kLayerNorm, {x}, {{"axis", 1}, {"epsilon", 1e-3}}, map_lines(x, {1, 2}, standardized));
     for (const Dims& dims : {Dims{37}, Dims{4, 1}, Dims{}}) {
-      const Tensor scale = random_tensor(dims, 4, dtype), bias = random_tensor(dims, 5, dtype);
+      const Tensor scale = random_tensor(dims, 4, dtype);
       const Attributes attrs = {{"axis", -1}, {"epsilon", 1e-3}};
       expect_everywhere(op::kLayerNorm, {x, scale}, attrs, wide(op::kMul, normal, scale));
-      expect_everywhere(op::kLayerNorm, {x, scale, bias}, attrs, wide(op::kAdd, wide(op::kMul, normal, scale), bias));
+      for (const Dims& bias_dims : {Dims{37}, Dims{4, 1}, Dims{}}) {
+        const Tensor bias = random_tensor(bias_dims, 5, dtype);
+        expect_everywhere(op::kLayerNorm, {x, scale, bias}, attrs, wide(op::kAdd, wide(op::kMul, normal, scale), bias));
+      }
     }
     for (const int axis : {1, 2}) {
       std::vector<Tensor> in = {x};

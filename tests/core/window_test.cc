@@ -193,6 +193,12 @@ TEST(Pools, CeilModeCountsPadsButNotTheOverhang) {
   expect_everywhere(op::kAveragePool, attrs, {x}, Tensor::of<double>({1, 1, 3}, {1, 11.0 / 3, 3}));
 }
 
+TEST(Pools, MaxPointsAtTheFirstOfEqualElements) {
+  const Tensor x = Tensor::of<float>({1, 1, 2, 3}, {0, 7, 7, 7, 7, 7});
+  const Tensor places = evaluate(op::kMaxPool, {{"kernel", Dims{2, 2}}, {"with_indices", true}}, {&x, 1})[1];
+  EXPECT_TRUE(is_identical(places, Tensor::of<int64_t>({1, 1, 1, 2}, {1, 1})));
+}
+
 TEST(Pools, MaxPassesNanOnAndTakesIntegers) {
   const Attributes attrs = {{"kernel", Dims{2}}};
   expect_everywhere(op::kMaxPool, attrs, {Tensor::of<float>({1, 1, 4}, {1, NAN, 3, 2})},

@@ -76,6 +76,7 @@ RECURRENT = "f[4,3,2] x; f[2,{0},2] w; f[2,{0},2] r; f[2,{1}] b; f[2,3,2] h"
 # What the conformance cases leave out: older opsets, corners, and ONNX Runtime's own ops.
 READ_CASES = [
     (11, "f[2,3,4] x", "y = Softmax(x)"),
+    (13, "f[9,9] x", "y = Shrink(x)"),
     (11, "f[n,3,m] x", "y = LogSoftmax<axis = -2>(x)"),
     (9, "f[3,4] x", "a = Clip<min = -0.5>(x) y = Pad<pads = [1, 0, 0, -1], value = 2.0>(a)"),
     (9, "f[3,4] x", "a = Slice<starts = [1], ends = [9], axes = [1]>(x) y, i = TopK<k = 2>(a)"),

@@ -278,6 +278,42 @@ def test_another_build_does_not_use_the_cache(assay, tmp_path, zoo):
     assert cached(assay.json("check", zoo, code=1)) == []
 
 
+def test_other_vector_instructions_do_not_use_the_cache(assay, zoo):
+    if "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this processor has only the portable kernels")
+    settle()
+    for instructions, recalled in (("avx2", []), ("avx2", ["a", "nested/b"]), ("portable", [])):
+        assay.env["ASSAY_SIMD"] = instructions
+        assert cached(assay.json("check", zoo, code=1)) == recalled
+
+
+def test_the_cache_reads_large_files_to_their_end(assay, tmp_path):
+    case, x = tmp_path / "case", values(1, 1 << 18)
+    save_affine(case / "model.onnx", shape="1,n")
+    save_test_data(case / "test_data_set_0", [x], [2 * x + 1])
+    settle()
+    assay("check", case)
+    assert cached(assay.json("check", case)) == ["case"]
+    output = case / "test_data_set_0/output_0.pb"
+    output.write_bytes(output.read_bytes()[:-4] + np.float32(99).tobytes())
+    assay("check", case, code=1)
+
+
+def test_the_cache_follows_a_link_that_is_turned_to_other_weights(assay, tmp_path):
+    for scale in (2, 3):
+        path = save_affine(tmp_path / f"times {scale}/model.onnx")
+        model = onnx.load(path)
+        model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.array(scale, "f4"), "s"))
+        onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    link = save_case(tmp_path / "case") / "model.onnx"
+    for scale, code in ((2, 0), (3, 1)):
+        link.unlink()
+        link.symlink_to(tmp_path / f"times {scale}/model.onnx")
+        settle()
+        assay("check", "case", code=code)
+        assert cached(assay.json("check", "case", code=code)) == ([] if code else ["case"])
+
+
 @pytest.mark.parametrize("change", ["weights", "output", "new sample", "settings"])
 def test_the_cache_never_hides_a_failure(assay, tmp_path, change):
     case, x = tmp_path / "case", values(1, 3)

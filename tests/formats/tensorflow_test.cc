@@ -120,6 +120,19 @@ TEST_F(TensorFlow, ReadsTheBatchNormOfTheOldestGraphs) {
   EXPECT_EQ(run(graph(false), {"[[[[7.0]]]]"}).item<float>(), 13);
 }
 
+// A SavedModel leaves out each attribute that has its op's default.
+TEST_F(TensorFlow, MissingAttributesTakeTheDefaultsOfTheirOps) {
+  const auto apply = [&](const char* op, std::initializer_list<std::string> inputs, const char* literal) {
+    const std::string ones = constant("one", "DT_FLOAT", {1}, "float_val: 1");
+    const std::string graph = input("x", {-1, 1, 1, -1}) + ones + node("n", op, inputs) + node("y", "Identity", {"n"});
+    return run(graph, {literal}, {.outputs = {"y"}}).at<double>(0);
+  };
+  EXPECT_FLOAT_EQ(apply("LeakyRelu", {"x"}, "[[[[-10.0]]]]"), -2);
+  EXPECT_FLOAT_EQ(apply("LRN", {"x"}, "[[[[2.0, 0.0, 0.0, 0.0, 0.0, 2.0, 9.0]]]]"), 2 / std::sqrt(1 + 4 + 4));
+  EXPECT_FLOAT_EQ(apply("FusedBatchNormV3", {"x", "one", "one", "one", "one"}, "[[[[0.01]]], [[[-0.01]]]]"),
+                  1 + 0.01 / std::sqrt(0.01 * 0.01 + 1e-4));
+}
+
 TEST_F(TensorFlow, RefusesArithmeticOnComplexNumbers) {
   const std::string graph = input("x", {2}) + node("z", "Complex", {"x", "x"}) + node("y", "Neg", {"z"});
   EXPECT_THAT(error(graph), HasSubstr("must be real, but is the complex result of 'z'"));

@@ -107,6 +107,22 @@ TEST(Pipeline, ThePlansPassesCopyNoLargeWeight) {
   EXPECT_EQ(model.graph->nodes()[0]->input(0)->known()->bytes(), stored);
 }
 
+TEST(Pipeline, LargeConstantsThatDifferInOneInnerElementStayApart) {
+  constexpr int kLength = 1000;
+  Graph graph;
+  Builder builder(graph);
+  Value* x = graph.add_input(Type{DType::f32, Shape::of({kLength})});
+  Values sums;
+  for (const float middle : {1.0F, 2.0F, 3.0F, 2.0F}) {
+    std::vector<float> elements(kLength, 1);
+    elements[kLength / 2] = middle;
+    sums.push_back(builder.add(op::kAdd, {x, builder.constant(Tensor::of({kLength}, elements))}));
+  }
+  graph.set_outputs(sums);
+  EXPECT_EQ(run_passes(graph).nodes_after, 3);
+  EXPECT_EQ(graph.outputs()[1], graph.outputs()[3]);
+}
+
 TEST(Pipeline, TwoLongChainsMergeWithOneRewritePerNode) {
   constexpr int kLength = 50000;
   Graph graph;

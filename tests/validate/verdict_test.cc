@@ -1,5 +1,7 @@
 #include "tests/validate/verdict_test.h"
 
+#include "core/tensor_list.h"
+
 #include <cmath>
 #include <limits>
 
@@ -96,6 +98,17 @@ TEST(Verdict, StructureAndSpecialValuesMustMatch) {
     if (verdict == Verdict::pass) continue;
     EXPECT_TRUE(has_verdict(check_echo(got, want, {.tolerance = {{.rtol = 0.1}}}), verdict)) << to_text(got);
   }
+}
+
+TEST(Verdict, ListsMustBeCutAlike) {
+  const auto check_halves = [](const std::vector<Tensor>& want) {
+    const Record record = record_of(floats({1, 2, 3, 4}).reshaped({2, 2}), as_tensor(TensorList(want), DType::f32));
+    return check_records("graph(%x: f32[2,2]) { %y = ListUnstack(%x) return %y }", {record});
+  };
+  EXPECT_TRUE(has_verdict(check_halves({floats({1, 2}), floats({3, 4})}), Verdict::pass));
+  EXPECT_TRUE(has_verdict(check_halves({floats({1, 2}), floats({3, 5})}), Verdict::fail));
+  EXPECT_TRUE(has_verdict(check_halves({floats({1, 2, 3}), floats({4})}), Verdict::fail, "has shape [2], not [3]"));
+  EXPECT_TRUE(has_verdict(check_halves({floats({1, 2, 3, 4})}), Verdict::fail, "a list of 2 tensors, not of 1"));
 }
 
 TEST(Verdict, ReportsStatisticsAndTheWorstElement) {
