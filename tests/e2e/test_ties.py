@@ -124,6 +124,14 @@ def test_a_sound_quantized_model_passes(assay, request, kind):
     assay("diff", folder / "int8.onnx", "int8.xml", "--data", folder / "reference.h5", "--samples", 2)
 
 
+def test_a_tie_that_all_samples_share_counts_once(assay, rowwise):
+    """A saturated Tanh has the zero point 127.5 in every sample, and OpenVINO rounds that the other way."""
+    compiled = ov.Core().compile_model(rowwise / "int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    x = np.stack([feed["x"] for feed in feeds([1024, 64], 8)])
+    save_h5(assay.folder / "reference.h5", {"inputs/x": x, "outputs/y": np.stack([compiled(each)[0] for each in x])})
+    assay("check", rowwise / "int8.onnx", "reference.h5")
+
+
 @pytest.mark.parametrize("layer", ["up3", "down4"])
 def test_a_wrong_scale_stands_out_from_the_ties(assay, tmp_path, dynamic, layer):
     save_scaled(dynamic / "int8.onnx", f"{layer}_w_scale", 1.0015, tmp_path / "wrong.onnx")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/ops/ops.h"
 #include "core/signature.h"
@@ -80,6 +81,7 @@ void GainFit::fit_column_weights() {
 
 GainFit::Estimate GainFit::along(std::span<const Tensor> directions) const {
   double score = 0, information = 0, variance = 0, uncertainty = 0;
+  std::vector<double> totals;  // Of each run over the samples.
   for (const Sample& sample : samples_) {
     if (!directions[sample.position] || directions[sample.position].dims() != sample.residuals.row(0).dims()) continue;
     const Tensor direction = times(directions[sample.position].cast(DType::f64), sample.row_weights);
@@ -87,13 +89,18 @@ GainFit::Estimate GainFit::along(std::span<const Tensor> directions) const {
     const std::vector<double> scores = inner_products(sample.residuals, filter, filter.size());
     const double own_information = inner_products(direction, filter, filter.size())[0];
     const double runs = scores.size() - 1;
-    double squares = 0;
-    for (size_t i = 0; i + 1 < scores.size(); ++i) squares += scores[i] * scores[i];
+    const double share = std::sqrt((runs + 1) / (runs - 1) / runs * sample.excess);
+    totals.resize(std::max(totals.size(), scores.size() - 1));
+    for (size_t i = 0; i + 1 < scores.size(); ++i) {
+      variance += std::pow(share * scores[i], 2);
+      totals[i] += share * scores[i];
+    }
     score += scores.back();
     information += own_information;
-    variance += squares / (runs - 1) * (runs + 1) / runs * sample.excess;
     uncertainty += own_information * own_information / sample.freedom;
   }
+  // Samples can share a tie. A run then breaks it alike in all of them, so their scores add up.
+  variance = std::max(variance, std::inner_product(totals.begin(), totals.end(), totals.begin(), 0.0));
   if (!(variance > 0 && information > 0)) return {};
   // Student's t with Satterthwaite's degrees of freedom, turned into a normal deviation of the same chance.
   const double freedom = information * information / uncertainty;

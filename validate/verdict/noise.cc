@@ -70,7 +70,7 @@ Measurement::Measurement(MeasuredGraph& measured, Tensors inputs)
   for (const Tensor& truth : truths) outputs_.push_back({flattened(truth)});
   decisions_ = wide.decisions();
   work_ = wide.work();
-  add_runs(1);
+  add_runs();
 }
 
 const Measurement& Measurement::in_f16() {
@@ -79,14 +79,14 @@ const Measurement& Measurement::in_f16() {
   other.declared_.precision = DType::f16;
   other.runs_ = other.steady_runs_ = 0;
   for (Spread& spread : other.outputs_) spread = {spread.truth};
-  other.add_runs(1);
+  other.add_runs();
   in_f16_ = std::make_shared<Measurement>(std::move(other));
   return *in_f16_;
 }
 
 void Measurement::refine() {
   if (is_refined()) return;
-  for (const double gain : {1.0, kAmplification, kAmplification}) add_runs(gain);
+  for (int round = 0; round < 3; ++round) add_runs();
   if (has_ties_) push_last_roundings();
 }
 
@@ -120,10 +120,11 @@ void Measurement::push_last_roundings() {
 }
 
 void Measurement::double_runs() {
-  for (const int goal = 2 * runs_; runs_ < goal;) add_runs(1);
+  for (const int goal = 2 * runs_; runs_ < goal;) add_runs();
 }
 
-void Measurement::add_runs(double gain) {
+void Measurement::add_runs() {
+  const double gain = is_amplified(runs_) ? kAmplification : 1;
   std::vector<RunResult> results(kFirstRuns);
   parallel_tasks(kFirstRuns, [&](int64_t i) {
     // Amplified runs come in opposite pairs, so that one of each pair moves towards any given boundary.

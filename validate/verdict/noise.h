@@ -43,6 +43,7 @@ class Measurement {
   bool has_ties() const { return has_ties_; }
   bool has_decisions() const { return decisions_ != 0; }
   bool is_refined() const { return runs_ > kFirstRuns; }
+  static bool is_amplified(int64_t run) { return run >= 2 * kFirstRuns && run < 4 * kFirstRuns; }
   int runs() const { return runs_; }
   /// Of one run, as `DecidingRun::work`.
   double work() const { return work_; }
@@ -63,7 +64,7 @@ class Measurement {
     int64_t quantized_reach = 0;
   };
 
-  void add_runs(double gain);
+  void add_runs();
   void push_last_roundings();
   void add_result(Spread& spread, const Tensor& result, double gain, bool is_flipped) const;
   /// Notes a result that ties can lead to. Returns its errors.

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/ops/ops.h"
+#include "validate/verdict/coincidence.h"
 #include "validate/verdict/compare.h"
 
 namespace assay {
@@ -26,6 +27,10 @@ constexpr Limits kTransferLimits{20, 4};
 /// On top of the deviation that ties saturate at.
 constexpr double kSaturatedMargin = 1.25;
 constexpr int64_t kMinElementsForSaturation = 256;
+
+/// One flip sets off others, so among many elements a few jump much further than they did in any run.
+constexpr double kCascadeMargin = 4;
+constexpr int64_t kMinElementsForCascades = 4096;
 
 constexpr double kUnstableRatio = 50;
 constexpr int64_t kMinElementsForStability = 16;
@@ -86,6 +91,9 @@ class FloatRuling {
         theirs_(errors_between(want, measurement.truth(output))),
         errors_(got.size()) {
     if (is_stored_narrow_) excuse_one_rounding(FloatFormat::coarser(got.dtype(), want.dtype()));
+    const bool may_cascade = measurement.has_ties() && got.size() >= kMinElementsForCascades && !is_stored_narrow_ &&
+                             basis.narrow_epsilon == 0;
+    if (may_cascade && lie_apart(got, want)) limits_.max *= kCascadeMargin;
     const Tolerance screen = screen_for(got, want);
     const std::vector<double> between = errors_between(got, want);
     for (size_t i = 0; i < errors_.size(); ++i) {

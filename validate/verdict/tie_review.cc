@@ -17,7 +17,9 @@ constexpr double kMinDifferingShare = 0.8;
 constexpr double kMaxChance = 1e-3, kDecisiveChance = 1e-6;
 constexpr int kMaxRuns = 1024;
 /// For further runs, in the units of `Measurement::work`: some seconds of one core.
-constexpr double kWorkOfRuns = 5e9;
+constexpr double kWorkOfRuns = 3e9;
+/// Sound results seldom get to this chance, so those that do are worth ten times the work.
+constexpr double kLowChance = 0.03;
 
 constexpr double kMinSigmas = 5;
 /// A scale is left alone if the first samples show less than this.
@@ -51,18 +53,7 @@ std::optional<TieReview::Objection> TieReview::conclude(int64_t judged, const No
     subjects.push_back({output, &Sample::want, differing});
     if (basis.is_source) subjects.push_back({output, &Sample::got, differing});
   }
-  if (basis.narrow_epsilon > 0) {
-    // Nothing repeats where everything is rounded to 16 bits. Rounded weights err alike in all samples, so one is used.
-    for (Subject& subject : subjects) subject.samples.resize(1);
-    std::erase_if(subjects, [&](const Subject& subject) { return std::abs(subject.plain_gain()) < least_gain(basis); });
-    for (const Subject& subject : subjects) {
-      // The fit takes the last runs, and amplified ones would swamp the others.
-      Measurement& measurement = subject.samples[0]->measurement;
-      measurement.refine();
-      if (measurement.runs() <= kRunsForFit) measurement.double_runs();
-    }
-    return test_gains(subjects, basis);
-  }
+  if (basis.narrow_epsilon > 0) return test_narrow(std::move(subjects), basis);
   std::vector<Subject> widespread = subjects;
   std::erase_if(widespread,
                 [&](const Subject& subject) { return subject.samples.size() < kMinDifferingShare * judged; });
@@ -71,6 +62,19 @@ std::optional<TieReview::Objection> TieReview::conclude(int64_t judged, const No
     if (std::optional<Objection> objection = test_coincidence(subject, judged)) return objection;
   }
   return std::nullopt;
+}
+
+std::optional<TieReview::Objection> TieReview::test_narrow(std::vector<Subject> subjects, const NoiseBasis& basis) {
+  // Nothing repeats where everything is rounded to 16 bits. Rounded weights err alike in all samples, so one is used.
+  for (Subject& subject : subjects) subject.samples.resize(1);
+  std::erase_if(subjects, [&](const Subject& subject) { return std::abs(subject.plain_gain()) < least_gain(basis); });
+  for (const Subject& subject : subjects) {
+    // The fit takes the last runs, and amplified ones would swamp the others.
+    Measurement& measurement = subject.samples[0]->measurement;
+    measurement.refine();
+    if (measurement.runs() <= kRunsForFit) measurement.double_runs();
+  }
+  return test_gains(subjects, basis);
 }
 
 TieReview::Objection TieReview::objection_to(const Subject& subject, std::string finding) {
@@ -101,7 +105,7 @@ std::optional<TieReview::Objection> TieReview::test_coincidence(const Subject& s
   const auto chance = [&] { return chance_of(assessed) * combinations(judged, std::ssize(assessed)); };
   while (chance() > kDecisiveChance) {
     std::optional<size_t> cheapest;
-    double least = kWorkOfRuns - spent_work_;
+    double least = (chance() < kLowChance ? 10 : 1) * kWorkOfRuns - spent_work_;
     for (size_t i = 0; i < assessed.size(); ++i) {
       const Measurement& measurement = subject.samples[i]->measurement;
       const double work = measurement.work() * measurement.runs();
