@@ -19,6 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ("onnxruntime", "openvino")
 MEASURES = {"verdict": "time to a verdict", "load": "load", "latency": "latency", "throughput": "time per sample"}
+LONGEST_RUN_SECONDS = 60  # A peer can hang.
 Times = dict[str, float]
 
 
@@ -32,7 +33,7 @@ def enter_environment() -> None:
 
 
 def output_of(*command: object) -> str:
-    return subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.check_output([str(word) for word in command], text=True, timeout=LONGEST_RUN_SECONDS)
 
 
 def time_assay(case: Path, options: argparse.Namespace, cold: bool) -> Times:
@@ -63,7 +64,7 @@ def time_peer(peer: str, case: Path, options: argparse.Namespace, cold: bool) ->
             settings = "--threads", options.threads, "--streams", streams, "--batch", batch
             try:
                 yield json.loads(output_of(sys.executable, ROOT / "bench/peer.py", peer, case, *settings, *mode))
-            except subprocess.CalledProcessError:
+            except subprocess.SubprocessError:
                 print(f"{peer} failed on {case.name}", file=sys.stderr)
 
 

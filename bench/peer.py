@@ -67,8 +67,8 @@ class OpenVino:
     def load(self, case: Path, samples: list[Arrays], threads: int, streams: int) -> list[Run]:
         core = self.library.Core()
         model = core.read_model(model_of(case))
-        for port in model.inputs + model.outputs:  # TensorFlow's first outputs go by both names.
-            port.get_tensor().add_names({name.removesuffix(":0") for name in port.names})
+        for port in model.inputs:  # A reference may leave off TensorFlow's suffix.
+            port.get_tensor().set_names({name for name in samples[0] if {name, f"{name}:0"} & port.names})
         shapes = [{name: list(array.shape) for name, array in sample.items()} for sample in samples]
         if all(shape == shapes[0] for shape in shapes):
             model.reshape(shapes[0])  # Static shapes are its fastest.
