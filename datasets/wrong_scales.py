@@ -46,7 +46,7 @@ def main() -> None:
             missed = []
             for name in names:
                 save_scaled(options.model, name, factor, wrong)
-                if not fails(options.assay, wrong, options.reference, options.samples):
+                if not fails(options.assay.resolve(), wrong, options.reference, options.samples):
                     missed.append(name)
             print(json.dumps({"factor": factor, "scales": len(names), "missed": missed}), flush=True)
 

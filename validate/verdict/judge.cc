@@ -107,7 +107,7 @@ void Judge::settle(const Screened& screened) {
 void Judge::note_ties(const Screened& screened, int64_t index, Measurement measurement) {
   const Batch& batch = screened.batch;
   const int64_t sample = batch.first + index;
-  if (tied_sample_ && sample >= TieReview::kSamples) return;
+  if (tied_sample_ && sample >= review_.reach()) return;
   Tensors got(criteria_.size()), want(criteria_.size());
   for (int i = 0; i < std::ssize(criteria_); ++i) {
     if (screened.entries[i].errors.empty() || criteria_[i].tolerance) continue;
@@ -118,7 +118,7 @@ void Judge::note_ties(const Screened& screened, int64_t index, Measurement measu
     want[i] = row.want();
     if (!tied_sample_) tied_sample_ = sample;
   }
-  if (tied_sample_ && sample < TieReview::kSamples)
+  if (tied_sample_ && sample < review_.reach())
     review_.add(sample, std::move(measurement), std::move(got), std::move(want));
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "validate/verdict/compare.h"
+#include "validate/verdict/known_noise.h"
 #include "validate/verdict/ruling.h"
 #include "validate/verdict/tie_review.h"
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <map>
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,26 +29,5 @@ struct NoiseBasis {
 
 /// Both `got` and `want` must lie within noise of the truth. Before failing a near case, this refines the measurement.
 Ruling rule_on(const Tensor& got, const Tensor& want, Measurement& measurement, int output, const NoiseBasis& basis);
-
-/// The noise that was measured on some samples of a tensor, for judging others without measuring them.
-class KnownNoise {
- public:
-  void add(const Tensor& want, std::span<const double> noise);
-  /// Whether the errors of a sample of this shape are small beside the noise at their positions, times `margin`.
-  /// Nothing if no measured sample gives such positions.
-  std::optional<bool> explains(const Dims& dims, std::span<const double> errors, std::span<const double> want,
-                               double margin = 1);
-
- private:
-  struct Profile {
-    std::vector<double> inverse_noise;
-    double magnitude = 0;  // Of the largest measured sample.
-  };
-  const Profile* find(const Dims& dims);
-
-  std::map<Dims, Profile> measured_;
-  Profile derived_;  // The latest that was made for another shape.
-  Dims derived_dims_;
-};
 
 }  // namespace assay

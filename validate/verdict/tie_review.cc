@@ -13,6 +13,9 @@ namespace {
 /// A wrong scale moves nearly every sample, so there is no need to look for one if fewer than this share differ.
 constexpr double kMinDifferingShare = 0.8;
 
+/// A measurement takes some 30 bytes for each.
+constexpr int64_t kMaxHeldElements = 1 << 23;
+
 /// Runs are added until the chance is as low as the second, so a result that fails by the first has had all of them.
 constexpr double kMaxChance = 1e-3, kDecisiveChance = 1e-6;
 constexpr int kMaxRuns = 1024;
@@ -38,11 +41,13 @@ double combinations(int64_t all, int64_t chosen) {
 }  // namespace
 
 void TieReview::add(int64_t index, Measurement measurement, Tensors got, Tensors want) {
+  for (int output = 0; output < std::ssize(want); ++output) held_elements_ += measurement.truth(output).size();
+  if (held_elements_ > kMaxHeldElements) reach_ = index + 1;
   samples_.push_back({index, std::move(measurement), std::move(got), std::move(want)});
 }
 
 std::optional<TieReview::Objection> TieReview::conclude(int64_t judged, const NoiseBasis& basis) {
-  judged = std::min(judged, kSamples);
+  judged = std::min(judged, reach_);
   std::vector<Subject> subjects;
   for (int output = 0; !samples_.empty() && output < std::ssize(samples_[0].want); ++output) {
     std::vector<Sample*> differing;

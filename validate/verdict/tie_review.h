@@ -13,8 +13,6 @@ namespace assay {
 /// together.
 class TieReview {
  public:
-  static constexpr int64_t kSamples = 16;
-
   struct Objection {
     int output = 0;
     std::string finding;
@@ -23,6 +21,8 @@ class TieReview {
     int64_t samples = 0, elements = 0;
   };
 
+  /// How many samples, from the first, are reviewed. Large ones lower this.
+  int64_t reach() const { return reach_; }
   /// Takes a sample that passed, with its results for the outputs in which ties set them apart, and none for the
   /// others.
   void add(int64_t index, Measurement measurement, Tensors got, Tensors want);
@@ -53,6 +53,7 @@ class TieReview {
   std::optional<Objection> test_gains(const std::vector<Subject>& subjects, const NoiseBasis& basis);
 
   std::vector<Sample> samples_;
+  int64_t reach_ = 16, held_elements_ = 0;
   double spent_work_ = 0;
 };
 

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace assay {
+
+/// The noise that was measured on some samples of a tensor, for judging others without measuring them.
+class KnownNoise {
+ public:
+  /// How far a sample may differ in units of that noise: at one element, and as an RMS.
+  static constexpr double kMaxRatio = 20, kRmsRatio = 4;
+
+  void add(const Tensor& want, std::span<const double> noise);
+  /// Whether the errors of a sample of this shape are small beside the noise at their positions, times `margin`.
+  /// Nothing if no measured sample gives such positions.
+  std::optional<bool> explains(const Dims& dims, std::span<const double> errors, std::span<const double> want,
+                               double margin = 1);
+
+ private:
+  struct Profile {
+    std::vector<double> inverse_noise;
+    double magnitude = 0;  // Of the largest measured sample.
+  };
+  const Profile* find(const Dims& dims);
+
+  std::map<Dims, Profile> measured_;
+  Profile derived_;  // The latest that was made for another shape.
+  Dims derived_dims_;
+};
+
+}  // namespace assay
