@@ -6,9 +6,11 @@ target_compile_definitions(assay_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|H
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
 if(ASSAY_SANITIZE)
   set_source_files_properties(memory.cc PROPERTIES COMPILE_DEFINITIONS ASSAY_SANITIZE)
-  # These checks keep every inlined vector in memory, and one file then takes minutes to compile.
-  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
-    "-fno-sanitize=null,alignment,object-size,pointer-overflow;-fno-sanitize-address-use-after-scope")
 else()
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O3)
+endif()
+if(ASSAY_SANITIZE STREQUAL "address")
+  # With these checks, the inlined vector code takes far longer to compile.
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
+    "-fno-sanitize=null,alignment,object-size,pointer-overflow;-fno-sanitize-address-use-after-scope")
 endif()
