@@ -143,7 +143,8 @@ class Product {
     if (!kernels_.find_nonzeros || !b_.is_known_finite() || whole_panels == 0) return false;
     // Times for one column of A, in multiplications of vectors. It takes eight independent sums to keep those going.
     const int64_t panels = even_share(whole_panels, most_sparse_panels());
-    const double panel_vectors = kernels_.panel_width / kernels_.lanes, vectors = panels * panel_vectors;
+    const double panel_vectors = static_cast<double>(kernels_.panel_width) / kernels_.lanes;
+    const double vectors = panels * panel_vectors;
     const double of_tiles = panels * std::max<double>(rows * panel_vectors, 8);
     const double fixed = rows * (vectors + 8) * 8 / std::min(kernels_.stretch, b_.rows());
     const double highest_density = (of_tiles - fixed) / (rows * 1.2 * std::max<double>(vectors, 8));
