@@ -1,4 +1,5 @@
 // Special functions, computed in double whatever the elements.
+#include <algorithm>
 #include <cmath>
 #include <unsupported/Eigen/SpecialFunctions>
 
@@ -22,6 +23,9 @@ double series_offset(double offset) {
   return offset;
 }
 
+// At a pole, Eigen tests whether the order is even as a 64-bit integer. Every double above this bound is even too.
+double series_order(double order, double offset) { return offset <= 0 ? std::min(order, 0x1p62) : order; }
+
 }  // namespace
 
 constinit const OpDef op::kLgamma = special_op<1>("Lgamma", "x", [](double x) { return Eigen::numext::lgamma(x); });
@@ -30,10 +34,11 @@ constinit const OpDef op::kIgamma =
     special_op<2>("Igamma", "a x", [](double a, double x) { return Eigen::numext::igamma(a, x); });
 constinit const OpDef op::kIgammac =
     special_op<2>("Igammac", "a x", [](double a, double x) { return Eigen::numext::igammac(a, x); });
-constinit const OpDef op::kPolygamma =
-    special_op<2>("Polygamma", "n x", [](double n, double x) { return Eigen::numext::polygamma(n, series_offset(x)); });
-constinit const OpDef op::kZeta =
-    special_op<2>("Zeta", "x q", [](double x, double q) { return Eigen::numext::zeta(x, series_offset(q)); });
+constinit const OpDef op::kPolygamma = special_op<2>("Polygamma", "n x", [](double n, double x) {
+  return Eigen::numext::polygamma(series_order(n, x), series_offset(x));
+});
+constinit const OpDef op::kZeta = special_op<2>(
+    "Zeta", "x q", [](double x, double q) { return Eigen::numext::zeta(series_order(x, q), series_offset(q)); });
 constinit const OpDef op::kBetainc =
     special_op<3>("Betainc", "a b x", [](double a, double b, double x) { return Eigen::numext::betainc(a, b, x); });
 

@@ -202,6 +202,7 @@ TEST(SpecialFunctions, MatchClosedForms) {
   EXPECT_NEAR(at(op::kPolygamma, {1, 0.5}), kPi * kPi / 2, 1e-12);
   EXPECT_NEAR(at(op::kZeta, {2, 1}), kPi * kPi / 6, 1e-12);
   EXPECT_NEAR(at(op::kBetainc, {3, 1, 0.5}), 0.125, 1e-12);
+  EXPECT_EQ(at(op::kZeta, {1e30, 0}), INFINITY);
   EXPECT_THROW(at(op::kZeta, {2, -1e15 + 0.5}), Error);
 }
 
