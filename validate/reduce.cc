@@ -13,6 +13,7 @@
 #include "validate/check.h"
 #include "validate/comparison.h"
 #include "validate/convert.h"
+#include "validate/locate/distance.h"
 #include "validate/locate/locate.h"
 #include "validate/verdict/arrangement.h"
 

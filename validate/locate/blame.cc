@@ -6,6 +6,7 @@
 #include <set>
 
 #include "validate/locate/culprit.h"
+#include "validate/locate/distance.h"
 #include "validate/locate/steps.h"
 #include "validate/verdict/compare.h"
 
@@ -114,9 +115,8 @@ void blame_by_intermediates(const Trial& trial, const Sample& sample, const Opti
     if (distance == plain.distances.end() || !step.node()) continue;
     const Tensor& wanted = stored[step.value];
     const Summary summary = Summary::of(wanted);
-    const double epsilon = summary.has_floats ? FloatFormat::of(wanted.dtype()).epsilon : 0;
     Distance& allowed = noise[step.value];
-    allowed.raise_to({epsilon * summary.rms, epsilon * summary.peak, epsilon});
+    allowed.raise_to(Distance::of_rounding(summary, wanted.dtype()));
     const double ratio = distance->second.over(allowed);
     const bool is_culprit = ratio > (step.size < 32 ? 32 : 8) && result.culprits.size() < kMaxCulprits;
     const Origin origin = origin_of(*step.node());

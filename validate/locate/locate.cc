@@ -91,11 +91,10 @@ class Locator {
         is_wrong_(is_wrong),
         run_(matcher_.run({})) {}
 
-  Findings search() {
+  Findings search(bool has_failed) {
     while (findings_.faults.size() < kMaxFaults && find_next_fault()) {
     }
     add_slips();
-    const bool has_failed = std::find(is_wrong_.begin(), is_wrong_.end(), true) != is_wrong_.end();
     if (has_failed && findings_.faults.empty()) blame_worst_match();
     if (!findings_.faults.empty()) add_profile();
     return std::move(findings_);
@@ -314,13 +313,14 @@ std::vector<Fault> locate_faults(const Graph& source, const Graph& converted, st
   for (const TensorResult& tensor : result.tensors) {
     if (!tensor.is_intermediate) is_wrong.push_back(tensor.verdict == Verdict::fail);
   }
+  const bool has_failed = std::ranges::count(is_wrong, true) > 0;
   Findings findings;
   for (const Follow follow : {Follow::data, Follow::everything}) {
     findings = Locator({source, inputs, follow, options.max_trips}, {converted, inputs, follow, options.max_trips},
                        is_wrong, options.precision)
-                   .search();
+                   .search(has_failed);
     for (Fault& fault : findings.faults) fault.follow = follow;
-    if (!findings.faults.empty() || std::find(is_wrong.begin(), is_wrong.end(), true) == is_wrong.end()) break;
+    if (!findings.faults.empty() || !has_failed) break;
   }
   result.culprits = std::move(findings.culprits);
   result.profile = std::move(findings.profile);

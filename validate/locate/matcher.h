@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "validate/locate/steps.h"
+#include "validate/locate/recording.h"
 #include "validate/verdict/arrangement.h"
 
 /// Pairing the steps of a converted model with those of its source, by value.
