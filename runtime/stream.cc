@@ -16,27 +16,39 @@ void run_stream(FunctionRef<StreamTask()> read, std::optional<int64_t> items) {
     return;
   }
 
+  // No exception may cancel the pipeline, which would leak the items that wait in it. A failure waits for its turn, so
+  // that the one reported does not depend on timing, and the items after it are dropped.
+  std::exception_ptr failure;
+  std::atomic<bool> has_failed = false;
+  bool is_read = false;
   // Each item keeps to its own thread until some thread asks for one in vain.
   std::atomic<bool> has_spare_threads = items && *items < threads;
-  const auto source = [&](tbb::flow_control& control) {
-    StreamTask task = read();
-    if (!task) {
-      has_spare_threads = true;
-      control.stop();
+  const auto source = [&](tbb::flow_control& control) -> StreamTask {
+    try {
+      if (StreamTask task = is_read || has_failed ? nullptr : read()) return task;
+    } catch (...) {
+      is_read = true;
+      return [error = std::current_exception()]() -> StreamFinish { std::rethrow_exception(error); };
     }
-    return task;
+    has_spare_threads = true;
+    control.stop();
+    return {};
   };
-  // A failure waits for its turn, so that the one reported does not depend on timing.
   const auto work = [&](const StreamTask& task) -> StreamFinish {
     try {
       const SerialScope scope(has_spare_threads);
-      return task();
+      return has_failed ? nullptr : task();
     } catch (...) {
       return [error = std::current_exception()] { std::rethrow_exception(error); };
     }
   };
-  const auto sink = [](const StreamFinish& finish) {
-    if (finish) finish();
+  const auto sink = [&](const StreamFinish& finish) {
+    try {
+      if (finish && !has_failed) finish();
+    } catch (...) {
+      failure = std::current_exception();
+      has_failed = true;
+    }
   };
   run_in_arena([&] {
     tbb::parallel_pipeline(static_cast<size_t>(threads) * 3,
@@ -44,6 +56,7 @@ void run_stream(FunctionRef<StreamTask()> read, std::optional<int64_t> items) {
                                tbb::make_filter<StreamTask, StreamFinish>(tbb::filter_mode::parallel, work) &
                                tbb::make_filter<StreamFinish, void>(tbb::filter_mode::serial_in_order, sink));
   });
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace assay

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <latch>
+
 #include "core/control_flow.h"
 #include "core/ops/ops.h"
 #include "core/parallel.h"
@@ -268,6 +270,27 @@ TEST(Stream, FinishesInTheOrderOfReading) {
   EXPECT_EQ(error_of([&] { run_stream(read); }), "item 50");
   EXPECT_EQ(finished.size(), 50);
   EXPECT_TRUE(std::is_sorted(finished.begin(), finished.end()));
+  set_thread_count(0);
+}
+
+TEST(Stream, ReportsTheFirstFailureAndFreesTheItemsAfterIt) {
+  set_thread_count(4);
+  const auto held = std::make_shared<int>();
+  std::latch later_items(5);
+  int next = 0;
+  const auto read = [&]() -> StreamTask {
+    if (next == 6) fail("unreadable");
+    return [&, held, item = next++]() -> StreamFinish {
+      if (item > 0) {
+        later_items.count_down();
+        return [held] { ADD_FAILURE(); };
+      }
+      later_items.wait();
+      fail("first");
+    };
+  };
+  EXPECT_EQ(error_of([&] { run_stream(read); }), "first");
+  EXPECT_EQ(held.use_count(), 1);
   set_thread_count(0);
 }
 
