@@ -30,6 +30,9 @@ std::vector<double> without_lucky_lows(std::span<const double> noise, const Dims
   return lifted;
 }
 
+/// The largest of n normal errors grows with the root of log(n). This is 1 up to 1,000 of them, and at most 1.5.
+double growth_of_largest(size_t count) { return std::sqrt(std::clamp(std::log(count) / std::log(1000), 1.0, 2.25)); }
+
 double mean_magnitude(std::span<const double> values) {
   double sum = 0;
 #pragma omp simd reduction(+ : sum)
@@ -87,7 +90,8 @@ std::optional<bool> KnownNoise::explains(const Dims& dims, std::span<const doubl
   const double magnitude = 4 * mean_magnitude(want);
   if (magnitude < profile->magnitude) margin *= magnitude / profile->magnitude;
   const double rms_limit = margin * kRmsRatio;
-  return max <= margin * kMaxRatio && squares <= rms_limit * rms_limit * errors.size();
+  return max <= margin * kMaxRatio * growth_of_largest(errors.size()) &&
+         squares <= rms_limit * rms_limit * errors.size();
 }
 
 }  // namespace assay

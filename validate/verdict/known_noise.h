@@ -12,7 +12,7 @@ namespace assay {
 /// The noise that was measured on some samples of a tensor, for judging others without measuring them.
 class KnownNoise {
  public:
-  /// How far a sample may differ in units of that noise: at one element, and as an RMS.
+  /// How far a sample may differ in units of that noise: at one element of a small tensor, and as an RMS.
   static constexpr double kMaxRatio = 20, kRmsRatio = 4;
 
   void add(const Tensor& want, std::span<const double> noise);
