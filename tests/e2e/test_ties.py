@@ -1,5 +1,6 @@
 """Faults that are smaller than what ties do to the outputs."""
 
+import shutil
 import sys
 
 import h5py
@@ -142,6 +143,22 @@ def test_a_wrong_scale_stands_out_from_the_ties(assay, tmp_path, dynamic, layer)
     assert said[0] == said[1]
     assert f"as if the scale at Mul '{layer}_" in said[0][0]
     assert "% smaller" in said[0][0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        (lambda y: y * np.where(np.arange(256) == 5, 1.01, 1), "as if index 5 of axis 1 were"),
+        (lambda y: y - 0.01 * y.std() * (np.arange(256) == 7), "is lower at index 7 of axis 1"),
+        (lambda y: y + 0.002 * y.std() * np.random.default_rng(0).choice([-1, 1], 256), "as by a wrong bias"),
+    ],
+    ids=["gain", "offset", "bias"],
+)
+def test_a_wrong_channel_or_bias_stands_out_from_the_ties(assay, tmp_path, dynamic, fault, said):
+    with h5py.File(shutil.copy(dynamic / "reference.h5", tmp_path), "r+") as file:
+        for sample in file["samples"].values():
+            sample["outputs/y"][...] = fault(sample["outputs/y"][...])
+    assert said in assay("check", dynamic / "int8.onnx", "reference.h5", code=1).stdout
 
 
 def test_a_wrong_scale_shows_through_a_quantized_output(assay, tmp_path, static):

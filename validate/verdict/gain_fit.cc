@@ -38,13 +38,13 @@ GainFit::GainFit(std::span<const Scatter> samples) {
     if (runs <= kMinFreedom) continue;
     members.push_back(samples[position].result);
     const Tensor all = stack(members).cast(DType::f64);
-    const Tensor residuals = compute(op::kSub, {all, mean_over(all.rows(0, runs), {0})});
+    const Tensor mean = mean_over(all.rows(0, runs), {0}).row(0), residuals = compute(op::kSub, {all, mean});
     const Tensor variances = mean_over(times(residuals, residuals), {0, 2}).row(0);
     const double ridge = kRowRidge * mean_over(variances, {0}).item<double>();
     if (ridge == 0) continue;
     const Tensor weights =
         compute(op::kPow, {compute(op::kAdd, {variances, Tensor::scalar(ridge)}), Tensor::scalar(-0.5)});
-    Sample sample{position, times(residuals, weights), weights};
+    Sample sample{position, mean, times(residuals, weights), weights};
 
     const std::vector<double> gram = inner_products(sample.residuals, sample.residuals, members[0].size());
     double trace = 0, squares = 0;
@@ -76,20 +76,35 @@ void GainFit::fit_column_weights() {
   double trace = 0;
   for (int64_t i = 0; i < columns; ++i) trace += entries[i * (columns + 1)];
   for (int64_t i = 0; i < columns; ++i) entries[i * (columns + 1)] += kColumnRidge * trace / columns;
-  column_weights_ = compute(op::kInverse, {covariance});
+  // Weighted residuals have a variance of about 1.
+  column_weights_ = times(compute(op::kInverse, {covariance}), Tensor::scalar(trace / columns));
 }
 
-GainFit::Estimate GainFit::along(std::span<const Tensor> directions) const {
-  double score = 0, information = 0, variance = 0, uncertainty = 0;
-  std::vector<double> totals;  // Of each run over the samples.
+/// One sample along one direction.
+struct GainFit::Projection {
+  const Sample* sample;
+  std::vector<double> scores;  // Of the runs, and last the result.
+  double information;          // The score of a step of 1.
+};
+
+std::vector<GainFit::Projection> GainFit::project(std::span<const Tensor> directions) const {
+  std::vector<Projection> projections;
   for (const Sample& sample : samples_) {
-    if (!directions[sample.position] || directions[sample.position].dims() != sample.residuals.row(0).dims()) continue;
+    if (!directions[sample.position] || directions[sample.position].dims() != sample.mean.dims()) continue;
     const Tensor direction = times(directions[sample.position].cast(DType::f64), sample.row_weights);
     const Tensor filter = column_weights_ ? compute(op::kMatMul, {direction, column_weights_}) : direction;
-    const std::vector<double> scores = inner_products(sample.residuals, filter, filter.size());
-    const double own_information = inner_products(direction, filter, filter.size())[0];
+    projections.push_back({&sample, inner_products(sample.residuals, filter, filter.size()),
+                           inner_products(direction, filter, filter.size())[0]});
+  }
+  return projections;
+}
+
+GainFit::Estimate GainFit::combine(std::span<const Projection> projections, bool is_at_least_typical) {
+  double score = 0, information = 0, variance = 0, uncertainty = 0;
+  std::vector<double> totals;  // Of each run over the samples.
+  for (const auto& [sample, scores, own_information] : projections) {
     const double runs = scores.size() - 1;
-    const double share = std::sqrt((runs + 1) / (runs - 1) / runs * sample.excess);
+    const double share = std::sqrt((runs + 1) / (runs - 1) / runs * sample->excess);
     totals.resize(std::max(totals.size(), scores.size() - 1));
     for (size_t i = 0; i + 1 < scores.size(); ++i) {
       variance += std::pow(share * scores[i], 2);
@@ -97,14 +112,32 @@ GainFit::Estimate GainFit::along(std::span<const Tensor> directions) const {
     }
     score += scores.back();
     information += own_information;
-    uncertainty += own_information * own_information / sample.freedom;
+    uncertainty += own_information * own_information / sample->freedom;
   }
   // Samples can share a tie. A run then breaks it alike in all of them, so their scores add up.
   variance = std::max(variance, std::inner_product(totals.begin(), totals.end(), totals.begin(), 0.0));
+  if (is_at_least_typical) variance = std::max(variance, information);
   if (!(variance > 0 && information > 0)) return {};
   // Student's t with Satterthwaite's degrees of freedom, turned into a normal deviation of the same chance.
   const double freedom = information * information / uncertainty;
   return {score / information, std::sqrt((freedom - 0.5) * std::log1p(score * score / variance / freedom))};
+}
+
+GainFit::Estimate GainFit::along(std::span<const Tensor> directions) const {
+  return combine(project(directions), false);
+}
+
+GainFit::Estimate GainFit::along_best_of(int64_t choices, std::span<const Tensor> directions) const {
+  const std::vector<Projection> all = project(directions);
+  Estimate estimate = combine(all, true);
+  for (size_t i = 0; i < all.size(); ++i) {
+    std::vector<Projection> others = all;
+    others.erase(others.begin() + i);
+    estimate.sigmas = std::min(estimate.sigmas, combine(others, true).sigmas);
+  }
+  // The chance of so many tries is their number times that of one.
+  estimate.sigmas = std::sqrt(std::max(0.0, estimate.sigmas * estimate.sigmas - 2 * std::log(choices)));
+  return estimate;
 }
 
 }  // namespace assay

@@ -29,17 +29,27 @@ class GainFit {
   bool has_evidence() const { return !samples_.empty(); }
   /// Takes one excerpt per sample, or no tensor to leave that sample out.
   Estimate along(std::span<const Tensor> directions) const;
+  /// The same for a direction that was picked among so many for fitting best. One of them can fit a rare tie, so the
+  /// sample that shows most does not count.
+  Estimate along_best_of(int64_t choices, std::span<const Tensor> directions) const;
 
- private:
   struct Sample {
     size_t position;
+    Tensor mean;         // Of the runs.
     Tensor residuals;    // From the mean of the runs: [runs + 1, rows, columns], the result last.
     Tensor row_weights;  // The inverse of each row's deviation.
     double freedom = 0;  // How many independent runs they are worth.
     double excess = 1;   // The result's scatter over that of a run, if it is more.
   };
+  /// Those that have such runs.
+  const std::vector<Sample>& samples() const { return samples_; }
+
+ private:
+  struct Projection;
 
   void fit_column_weights();
+  std::vector<Projection> project(std::span<const Tensor> directions) const;
+  static Estimate combine(std::span<const Projection> projections, bool is_at_least_typical);
 
   std::vector<Sample> samples_;
   Tensor column_weights_;  // The inverse of the columns' covariance, if there are enough rows to know it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "validate/verdict/channel_fit.h"
 #include "validate/verdict/coincidence.h"
 #include "validate/verdict/compare.h"
 #include "validate/verdict/gain_probe.h"
@@ -36,6 +37,18 @@ double combinations(int64_t all, int64_t chosen) {
   double count = 1;
   for (int64_t i = 0; i < chosen; ++i) count = count * (all - i) / (i + 1);
   return count;
+}
+
+std::string as_if_scaled(const std::string& place, double gain) {
+  return fmt::format("is as if {} were {:.2g}% {}", place, 100 * std::abs(gain), gain > 0 ? "larger" : "smaller");
+}
+
+/// Channels come last, or right after the batch.
+std::vector<int> channel_axes(const Dims& shape) {
+  int last = static_cast<int>(shape.size()) - 1;
+  while (last >= 0 && shape[last] == 1) --last;
+  if (last < 0) return {};
+  return last > 1 && shape[1] > 1 ? std::vector{last, 1} : std::vector{last};
 }
 
 }  // namespace
@@ -95,6 +108,11 @@ TieReview::Objection TieReview::objection_to(const Subject& subject, std::string
     objection.elements += Agreement::of(got, want, screen_for(got, want)).exceeding;
   }
   return objection;
+}
+
+TieReview::Objection TieReview::systematic(const Subject& subject, const std::string& how) {
+  return objection_to(subject, fmt::format("differs, and not at random as ties would: {} {}",
+                                           subject.side == &Sample::want ? "the reference" : "the result", how));
 }
 
 std::optional<TieReview::Objection> TieReview::test_coincidence(const Subject& subject, int64_t judged) {
@@ -165,10 +183,7 @@ std::optional<TieReview::Objection> TieReview::test_gains(const std::vector<Subj
       strongest = std::max(strongest, sigmas);
       if (sigmas <= most_sigmas || std::abs(step) < least_gain(basis)) continue;
       most_sigmas = sigmas;
-      objection = objection_to(subjects[i],
-                               fmt::format("differs, and not at random as ties would: {} is as if {} were {:.2g}% {}",
-                                           subjects[i].side == &Sample::want ? "the reference" : "the result", place,
-                                           100 * std::abs(step), step > 0 ? "larger" : "smaller"));
+      objection = systematic(subjects[i], as_if_scaled(place, step));
     }
     return strongest;
   };
@@ -189,7 +204,36 @@ std::optional<TieReview::Objection> TieReview::test_gains(const std::vector<Subj
       return try_directions("the scale " + probe.places()[place], directions) >= kSigmasToGoOn;
     });
   }
+  for (size_t i = 0; i < subjects.size() && !objection; ++i) objection = test_channels(subjects[i], fits[i], basis);
   return objection;
+}
+
+std::optional<TieReview::Objection> TieReview::test_channels(const Subject& subject, const GainFit& fit,
+                                                             const NoiseBasis& basis) {
+  std::vector<Dims> shapes;
+  for (const Sample* sample : subject.samples) shapes.push_back(sample->want[subject.output].dims());
+  const auto has_other_rank = [&](const Dims& shape) { return shape.size() != shapes[0].size(); };
+  if (!fit.has_evidence() || std::ranges::any_of(shapes, has_other_rank)) return std::nullopt;
+
+  const auto shows = [&](const GainFit::Estimate& estimate) {
+    return estimate.sigmas > kMinSigmas && std::abs(estimate.step) >= least_gain(basis);
+  };
+  for (const int axis : channel_axes(shapes[0])) {
+    const ChannelFit channels(fit, shapes, axis);
+    if (const ChannelFit::Channel worst = channels.worst_offset(); shows(worst)) {
+      return systematic(
+          subject, fmt::format("is {} at index {} of axis {}, by {:.2g}% of its RMS",
+                               worst.step > 0 ? "higher" : "lower", worst.index, axis, 100 * std::abs(worst.step)));
+    }
+    if (const ChannelFit::Channel worst = channels.worst_gain(); shows(worst))
+      return systematic(subject, as_if_scaled(fmt::format("index {} of axis {}", worst.index, axis), worst.step));
+    if (const GainFit::Estimate shared = channels.shared_offsets(); shows(shared)) {
+      return systematic(
+          subject,
+          fmt::format("is shifted alike in all samples, by {:.2g}% of its RMS, as by a wrong bias", 100 * shared.step));
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace assay

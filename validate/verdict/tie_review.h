@@ -48,9 +48,11 @@ class TieReview {
   };
 
   static Objection objection_to(const Subject& subject, std::string finding);
+  static Objection systematic(const Subject& subject, const std::string& how);
   std::optional<Objection> test_coincidence(const Subject& subject, int64_t judged);
   std::optional<Objection> test_narrow(std::vector<Subject> subjects, const NoiseBasis& basis);
   std::optional<Objection> test_gains(const std::vector<Subject>& subjects, const NoiseBasis& basis);
+  static std::optional<Objection> test_channels(const Subject& subject, const GainFit& fit, const NoiseBasis& basis);
 
   std::vector<Sample> samples_;
   int64_t reach_ = 16, held_elements_ = 0;
