@@ -147,6 +147,7 @@ void write_rows(hid_t dataset, int64_t first_row, const Tensor& tensor) {
 
 Handle file_access() {
   Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  checked(H5Pset_fapl_sec2(access));  // Whatever the environment says: its descriptor is used too.
   // Locks fail on many network file systems, and assay never changes a file in place.
   checked(H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true));
   // h5py's chunks span many samples: with the default of 1 MB, each would be expanded again for every sample.

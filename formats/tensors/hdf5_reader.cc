@@ -1,6 +1,7 @@
 #include <algorithm>
+#include <set>
 
-#include "formats/tensors/hdf5_api.h"
+#include "formats/tensors/hdf5_dataset.h"
 #include "formats/tensors/readers.h"
 
 namespace assay {
@@ -8,28 +9,11 @@ namespace {
 
 using hdf5::checked;
 using hdf5::Handle;
+using hdf5::local_links;
+using hdf5::open_object;
 
 /// HDF5 walks nested groups by recursion.
 constexpr int kMaxGroupDepth = 256;
-
-/// Link access that does not leave the file.
-hid_t local_links() {
-  static const hid_t access = [] {
-    const hid_t list = checked(H5Pcreate(H5P_LINK_ACCESS));
-    const auto refuse = [](const char*, const char*, const char*, const char*, unsigned*, hid_t, void*) -> herr_t {
-      H5Epush2(H5E_DEFAULT, "", "", 0, H5E_ERR_CLS, H5E_LINK, H5E_TRAVERSE,
-               "an external link leads to another file, which is not read");
-      return -1;
-    };
-    checked(H5Pset_elink_cb(list, refuse, nullptr));
-    return list;
-  }();
-  return access;
-}
-
-Handle open_object(hid_t parent, const std::string& name) {
-  return Handle(H5Oopen(parent, name.c_str(), local_links()));
-}
 
 bool has_link(hid_t group, const char* name) { return checked(H5Lexists(group, name, local_links())) > 0; }
 
@@ -67,79 +51,6 @@ std::vector<std::string> member_names(hid_t group) {
   return names;
 }
 
-void require_readable_storage(hid_t dataset) {
-  const Handle creation(H5Dget_create_plist(dataset));
-  if (H5Pget_layout(creation) == H5D_VIRTUAL || checked(H5Pget_external_count(creation)) > 0) {
-    fail("it uses external or virtual storage in other files, which are not read");
-  }
-  for (int i = checked(H5Pget_nfilters(creation)) - 1; i >= 0; --i) {
-    char name[64] = "";
-    const H5Z_filter_t filter = H5Pget_filter2(creation, i, nullptr, nullptr, nullptr, sizeof name - 1, name, nullptr);
-    if (H5Zfilter_avail(filter) <= 0) fail("its filter {} '{}' is not supported: use gzip or lzf", filter, name);
-  }
-}
-
-Dims dims_of(hid_t dataset) {
-  const Handle space(H5Dget_space(dataset));
-  if (H5Sget_simple_extent_type(space) == H5S_NULL) fail("it has no shape (h5py.Empty)");
-  std::vector<hsize_t> extent(checked(H5Sget_simple_extent_ndims(space)));
-  checked(H5Sget_simple_extent_dims(space, extent.data(), nullptr));
-  return {extent.begin(), extent.end()};
-}
-
-/// Parts that were never written read as zeros, so a tiny file could fill all memory. Deflate shrinks by 1032 at most.
-void require_written(hid_t dataset, DType dtype, const Dims& dims) {
-  constexpr int64_t kHarmlessElements = int64_t{1} << 24;
-  constexpr int64_t kMaxCompression = 2048;
-  const int64_t count = element_count(dims);
-  if (count <= kHarmlessElements) return;
-  const uint64_t stored = H5Dget_storage_size(dataset);
-  hsize_t file_size = 0;
-  checked(H5Fget_filesize(Handle(H5Iget_file_id(dataset)), &file_size));
-  if (count / kMaxCompression * size_of(dtype) > std::min<uint64_t>(stored, file_size)) {
-    fail("it claims to be {}, but only {} bytes of it were written", Type{dtype, dims}, stored);
-  }
-}
-
-/// An open dataset, which keeps its file open.
-struct Source {
-  Tensor read(int64_t first_row, Dims block) const {
-    return within(
-        [&] { return place; },
-        [&] {
-          Tensor tensor(dtype, std::move(block));
-          if (tensor.size() == 0) return tensor;
-          const auto held = hdf5::lock();
-          checked(H5Dread(dataset, hdf5::memory_type(dtype), hdf5::make_space(tensor.dims()),
-                          hdf5::select_rows(dataset, first_row, tensor.dims()), H5P_DEFAULT, tensor.mutable_bytes()));
-          normalize_booleans(tensor);
-          return tensor;
-        });
-  }
-
-  Handle dataset;
-  DType dtype;
-  Dims dims;
-  std::string place;
-};
-
-StoredTensor describe(Handle dataset, Role role, const std::string& path, std::string place) {
-  require_readable_storage(dataset);
-  const DType dtype = hdf5::dtype_of_type(Handle(H5Dget_type(dataset)));
-  const Dims dims = dims_of(dataset);
-  require_written(dataset, dtype, dims);
-
-  StoredTensor stored{role, hdf5::text_attribute(dataset, "name").value_or(path), std::nullopt, {dtype, dims}};
-  const auto source = std::make_shared<const Source>(Source{std::move(dataset), dtype, dims, std::move(place)});
-  stored.read = [source](const Type&) { return source->read(0, source->dims); };
-  stored.read_rows = [source](int64_t begin, int64_t end) {
-    Dims block = source->dims;
-    block.at(0) = end - begin;
-    return source->read(begin, std::move(block));
-  };
-  return stored;
-}
-
 /// Other groups are the user's own, but one that is nearly a role's would leave its tensors unjudged.
 std::optional<Role> role_of_group(const std::string& name) {
   std::string plural = name.ends_with('s') ? name : name + 's';
@@ -159,120 +70,174 @@ void add_unread(hid_t root, const std::string& path, TensorFile& file) {
   }
 }
 
-class Reader {
+using Datasets = std::vector<hdf5::Dataset>;
+using File = std::shared_ptr<const hdf5::InputFile>;
+
+/// The open group of a record.
+class RecordGroup {
  public:
-  explicit Reader(const std::filesystem::path& path)
-      : path_(path), file_(H5Fopen(path.c_str(), H5F_ACC_RDONLY, hdf5::file_access())) {}
+  /// The root's path is empty.
+  RecordGroup(const File& file, std::string path)
+      : file_(*file), path_(std::move(path)), group_(open_group(file->root, path_.empty() ? "/" : path_)) {}
 
-  hid_t root() const { return file_; }
+  /// All its datasets, at any depth.
+  Datasets all(Role role) const {
+    Datasets datasets;
+    add_below(group_, "", role, datasets);
+    return datasets;
+  }
 
-  /// The datasets at any depth below a group.
-  std::vector<StoredTensor> tensors_below(const std::string& group_path, Role role) const {
-    const Handle group = open_group(file_, group_path);
-    std::vector<StoredTensor> tensors;
+  /// Its inputs, outputs and intermediates.
+  Datasets by_role() const {
+    Datasets datasets;
+    for (const std::string& name : member_names(group_)) {
+      const auto place = [&] { return place_of("/"); };
+      const std::optional<Role> role = within(place, [&] { return role_of_group(name); });
+      if (role) add_below(within(place, [&] { return open_group(group_, name); }), "/" + name, *role, datasets);
+    }
+    return datasets;
+  }
+
+  /// Samsung ONE numbers its datasets, and keeps their names as attributes of /name.
+  Datasets by_position(Role role) const {
+    Datasets datasets = all(role);
+    for (size_t i = 0; i < datasets.size(); ++i) {
+      hdf5::Contents& contents = datasets[i].contents;
+      if (contents.name != std::to_string(i)) fail("{} has '{}' where dataset {} should be", path_, contents.name, i);
+      contents.position = static_cast<int>(i);
+      if (!has_group(file_.root, "name")) continue;
+      contents.name =
+          hdf5::text_attribute(open_group(file_.root, "name"), contents.name.c_str()).value_or(contents.name);
+    }
+    return datasets;
+  }
+
+ private:
+  std::string place_of(const std::string& member) const {
+    return fmt::format("at {}{} in {}", path_, member, file_.path.string());
+  }
+
+  void add_below(hid_t group, const std::string& prefix, Role role, Datasets& datasets) const {
     for (const Link& link : links_of(group, /*nested=*/true)) {
-      const Location location{Location::Container::hdf5, path_,
-                              (group_path == "/" ? "/" : group_path + "/") + link.path};
-      const std::string place = fmt::format("at {} in {}", location.member, path_.string());
-      within([&]() -> const std::string& { return place; },
+      const std::string member = prefix + "/" + link.path;
+      within([&] { return place_of(member); },
              [&] {
-               Handle object = open_object(group, link.path);
+               const Handle object = open_object(group, link.path);
                if (H5Iget_type(object) == H5I_DATASET) {
-                 tensors.emplace_back(describe(std::move(object), role, link.path, place)).location = location;
+                 datasets.push_back(hdf5::describe(object, role, link.path, member));
                } else if (!link.is_hard) {
                  fail("a soft link may lead only to a dataset here");
                }
              });
     }
-    return tensors;
   }
 
-  /// The inputs, outputs and intermediates below a sample's group, or with an empty path below the root.
-  std::vector<StoredTensor> tensors_by_role(const std::string& path) const {
+  const hdf5::InputFile& file_;
+  std::string path_;
+  Handle group_;
+};
+
+using List = Datasets (*)(const RecordGroup&);
+
+TensorFile record_at(const File& file, const std::string& path, Layout layout, std::string format, List list) {
+  std::vector<StoredTensor> tensors;
+  for (const hdf5::Dataset& each : list({file, path})) tensors.push_back(stored_tensor(file, path, each));
+  return single_record(std::move(tensors), layout, std::move(format));
+}
+
+/// Listing a small record takes far longer than running it, and most are asked for twice. So each is remembered, in a
+/// few bytes for each tensor.
+class Records {
+ public:
+  Records(File file, List list, size_t count) : file_(std::move(file)), list_(list), entries_(count) {}
+
+  std::vector<StoredTensor> at(int64_t index, const std::string& path) {
     std::vector<StoredTensor> tensors;
-    for (const std::string& name : member_names(open_group(file_, path + "/"))) {
-      const auto role = within([&] { return fmt::format("at {}/ in {}", path, path_.string()); },
-                               [&] { return role_of_group(name); });
-      if (!role) continue;
-      for (StoredTensor& tensor : tensors_below(path + "/" + name, *role)) tensors.push_back(std::move(tensor));
-    }
-    return tensors;
-  }
-
-  /// Samsung ONE numbers its datasets, and keeps their names as attributes of /name.
-  std::vector<StoredTensor> tensors_by_position(const std::string& path, Role role) const {
-    std::vector<StoredTensor> tensors = tensors_below(path, role);
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      StoredTensor& tensor = tensors[i];
-      if (tensor.name != std::to_string(i)) fail("{} has '{}' where dataset {} should be", path, tensor.name, i);
-      tensor.position = static_cast<int>(i);
-      if (!has_group(file_, "name")) continue;
-      tensor.name = hdf5::text_attribute(open_group(file_, "name"), tensor.name.c_str()).value_or(tensor.name);
-    }
+    for (const Entry& entry : entries_at(index, path))
+      tensors.push_back(stored_tensor(file_, path, {*entry.contents, entry.offset}));
     return tensors;
   }
 
  private:
-  std::filesystem::path path_;
-  Handle file_;
+  struct Entry {
+    const hdf5::Contents* contents;
+    std::optional<int64_t> offset;
+  };
+
+  const std::vector<Entry>& entries_at(int64_t index, const std::string& path) {
+    const auto held = hdf5::lock();
+    std::optional<std::vector<Entry>>& entries = entries_.at(index);
+    if (entries) return *entries;
+    const Datasets datasets = list_({file_, path});
+    entries.emplace().reserve(datasets.size());
+    for (const hdf5::Dataset& each : datasets)
+      entries->push_back({&*distinct_.insert(each.contents).first, each.offset});
+    return *entries;
+  }
+
+  File file_;
+  List list_;
+  std::set<hdf5::Contents> distinct_;
+  std::vector<std::optional<std::vector<Entry>>> entries_;
 };
 
 /// One record per member of a group.
-template <class List>
-TensorFile records_below(hid_t root, const std::string& group, std::string format, List list) {
-  TensorFile file{.format = std::move(format), .ids = member_names(open_group(root, group))};
-  file.record = [group, ids = file.ids, list](int64_t index) {
-    const auto held = hdf5::lock();
-    return list(group + "/" + ids.at(index));
+TensorFile records_below(const File& file, const std::string& group, std::string format, List list) {
+  TensorFile all{.format = std::move(format), .ids = member_names(open_group(file->root, group))};
+  all.record = [group, ids = std::make_shared<const std::vector<std::string>>(all.ids),
+                records = std::make_shared<Records>(file, list, all.ids.size())](int64_t index) {
+    return records->at(index, group + "/" + ids->at(index));
   };
-  return file;
+  return all;
 }
 
-TensorFile open_one_layout(const std::shared_ptr<const Reader>& reader) {
+TensorFile open_one_layout(const File& file) {
   constexpr const char* kFormat = "HDF5, Samsung ONE";
-  if (!has_group(open_group(reader->root(), "value"), "0")) {
-    return single_record(reader->tensors_by_position("/value", Role::unstated), Layout::per_sample, kFormat);
+  if (!has_group(open_group(file->root, "value"), "0")) {
+    return record_at(file, "/value", Layout::per_sample, kFormat,
+                     [](const RecordGroup& group) { return group.by_position(Role::unstated); });
   }
-  return records_below(reader->root(), "/value", kFormat,
-                       [reader](const std::string& path) { return reader->tensors_by_position(path, Role::input); });
+  return records_below(file, "/value", kFormat,
+                       [](const RecordGroup& group) { return group.by_position(Role::input); });
 }
 
-TensorFile open_layout(const std::shared_ptr<const Reader>& reader) {
-  const hid_t root = reader->root();
+TensorFile open_layout(const File& file) {
+  const hid_t root = file->root;
+  const auto by_role = [](const RecordGroup& group) { return group.by_role(); };
   const bool is_stacked = std::any_of(std::begin(kRoleGroups), std::end(kRoleGroups),
                                       [&](const char* name) { return has_group(root, name); });
   if (has_group(root, "samples")) {
     if (is_stacked) fail("it has both /samples and stacked tensors (/inputs, /outputs or /tensors): keep one layout");
-    TensorFile file = records_below(root, "/samples", "HDF5, per sample",
-                                    [reader](const std::string& path) { return reader->tensors_by_role(path); });
-    add_unread(root, "", file);
-    if (!file.ids.empty()) add_unread(root, "/samples/" + file.ids[0], file);
-    return file;
+    TensorFile samples = records_below(file, "/samples", "HDF5, per sample", by_role);
+    add_unread(root, "", samples);
+    if (!samples.ids.empty()) add_unread(root, "/samples/" + samples.ids[0], samples);
+    return samples;
   }
   if (is_stacked) {
-    TensorFile file = single_record(reader->tensors_by_role(""), Layout::stacked, "HDF5, stacked");
-    add_unread(root, "", file);
-    return file;
+    TensorFile stacked = record_at(file, "", Layout::stacked, "HDF5, stacked", by_role);
+    add_unread(root, "", stacked);
+    return stacked;
   }
-  if (has_group(root, "value")) return open_one_layout(reader);
+  if (has_group(root, "value")) return open_one_layout(file);
   if (has_group(root, "model_weights") || hdf5::text_attribute(root, "keras_version")) {
     fail("it is a Keras model, not a tensor file; to check that model, export it as a SavedModel");
   }
-  return single_record(reader->tensors_below("/", Role::unstated), Layout::arrays, "HDF5, plain arrays");
+  return record_at(file, "", Layout::arrays, "HDF5, plain arrays",
+                   [](const RecordGroup& group) { return group.all(Role::unstated); });
 }
 
 }  // namespace
 
 TensorFile open_hdf5(const std::filesystem::path& path) {
   const auto held = hdf5::lock();
-  const auto reader = std::make_shared<const Reader>(path);
-  const int64_t version = hdf5::integer_attribute(reader->root(), hdf5::kFormatVersionName).value_or(0);
-  const std::string producer = hdf5::text_attribute(reader->root(), "producer").value_or("");
+  const auto input = std::make_shared<const hdf5::InputFile>(path);
+  const int64_t version = hdf5::integer_attribute(input->root, hdf5::kFormatVersionName).value_or(0);
+  const std::string producer = hdf5::text_attribute(input->root, "producer").value_or("");
   if (version > hdf5::kFormatVersion) {
     fail("its format version is {} (from '{}'), but this assay reads up to {}: upgrade assay", version, producer,
          hdf5::kFormatVersion);
   }
-  TensorFile file = open_layout(reader);
+  TensorFile file = open_layout(input);
   file.producer = producer;
   file.files = {path};
   return file;

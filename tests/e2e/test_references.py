@@ -63,7 +63,21 @@ def with_extras(path, x, y):
         file["inputs/x"].attrs["unit"] = "metres"
 
 
+def after_a_user_block(path, x, y):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.update({"inputs/x": x, "outputs/y": y})
+
+
+def in_several_storages(path, x, y):
+    with h5py.File(path, "w") as file:
+        for i, options in enumerate([{}, {"compression": "gzip"}, {"dtype": ">f4"}, {}]):
+            file.create_dataset(f"samples/{i}/inputs/x", data=x[i], **options)
+            file.create_dataset(f"samples/{i}/outputs/y", data=y[i], **options)
+
+
 WRITERS = {
+    "a user block": after_a_user_block,
+    "samples that are stored differently": in_several_storages,
     "per sample": per_sample,
     "stacked": stacked(),
     "rows of the batch axis": stacked(lambda array: array[:, 0]),
@@ -116,6 +130,23 @@ def test_more_arrays_than_may_be_open(assay, tmp_path):
         "check", "m.onnx", "dump", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
     )
     assert len(only(report)["tensors"]) == count
+
+
+@pytest.mark.parametrize("user_block", [None, 512])
+def test_a_dataset_that_was_never_written_holds_its_fill_value(assay, tmp_path, model, user_block):
+    with h5py.File(tmp_path / "r.h5", "w", userblock_size=user_block) as file:
+        file.create_dataset("inputs/x", (1, 3), "f4", fillvalue=3)
+        file["outputs/y"] = np.full((1, 3), 7, "f4")
+    assay("check", model, "r.h5")
+
+
+def test_a_written_file_holds_no_times(assay, tmp_path, model):
+    """So recording the same results again leaves version control nothing to commit."""
+    assay("run", model, "-o", "r.h5", "--samples", 2)
+    with h5py.File(tmp_path / "r.h5") as file:
+        paths = ["/"]
+        file.visit(paths.append)
+        assert [h5py.h5g.get_objinfo(file[path].id).mtime for path in paths] == [0] * 12
 
 
 def test_lzf(assay, tmp_path, model):
