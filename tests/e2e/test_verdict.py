@@ -1,5 +1,6 @@
 """Verdicts on small networks, against references from ONNX Runtime."""
 
+import resource
 import sys
 
 import h5py
@@ -9,6 +10,7 @@ import onnxruntime as ort
 import openvino as ov
 import pytest
 from conftest import ROOT
+from small_cases import save_h5, save_model
 
 sys.path.insert(0, str(ROOT / "datasets"))
 
@@ -52,6 +54,36 @@ def test_ir_with_folded_and_compressed_weights(assay, tmp_path, variant):
     (tmp_path / "source.onnx").unlink()
     if not variant:
         assert "counts as noise" in assay("check", "model.xml").stdout
+
+
+@pytest.fixture
+def logits(tmp_path):
+    """Two samples of four million outputs each, and what the formula gives in f64."""
+    save_model(
+        tmp_path / "m.onnx", "g (float[250, 16] x, float[16, 16001] w) => (float[250, 16001] y) { y = MatMul(x, w) }"
+    )
+    x, w = noise(2, 250, 16, seed=1), noise(2, 16, 16001, seed=2)
+    return {"inputs/x": x, "inputs/w": w, "outputs/y": (np.float64(x) @ np.float64(w)).astype(np.float32)}
+
+
+def test_large_outputs_are_measured_under_a_memory_cap(assay, tmp_path, logits):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (400 << 20, 400 << 20))
+
+    said = assay("check", "m.onnx", save_h5(tmp_path / "r.h5", logits), "--threads", 2, preexec_fn=limit).stdout
+    assert "within rounding noise" in said
+
+
+@pytest.mark.parametrize("options", [[], ["--atol", 1e-3]])
+def test_a_few_wrong_elements_among_millions_are_counted_and_placed(assay, tmp_path, logits, options):
+    logits["outputs/y"][:, :, 777] += 0.02
+    logits["outputs/y"][0, -1, -1] += 0.5
+    save_h5(tmp_path / "r.h5", logits)
+    results = [assay.json("check", "m.onnx", "r.h5", *options, "--threads", threads, code=1) for threads in (1, 3)]
+    (tensor,), (again,) = (result["models"][0]["tensors"] for result in results)
+    assert (tensor["differing_elements"], tensor["worst"]["index"]) == (2 * 250 + 1, [249, 16000])
+    assert "precision" not in tensor["finding"]
+    assert tensor == again
 
 
 def test_a_reduced_case_fails_in_the_original_runtime_too(assay, tmp_path):

@@ -17,10 +17,11 @@ constexpr double kRelativeCap = 0.01;
 Distance Distance::between(const Tensor& tensor, const Tensor& reference) {
   Distance distance;
   if (tensor.size() == 0) return distance;
-  for_each_block(tensor, reference, [&](const double* values, const double* references, int64_t count) {
+  for_each_part({0, tensor.size()}, [&](Part part) {
+    const Block values(tensor, part), references(reference, part);
     double squares = 0, peak = 0, relative = 0;
 #pragma omp simd reduction(+ : squares, relative) reduction(max : peak)
-    for (int64_t i = 0; i < count; ++i) {
+    for (int64_t i = 0; i < part.size; ++i) {
       const double error = error_between(values[i], references[i]);
       const double share = error / (std::abs(references[i]) + FLT_MIN / FLT_EPSILON);
       squares += error * error;
@@ -57,10 +58,11 @@ void Distance::raise_to(const Distance& other) {
 Summary Summary::of(const Tensor& tensor) {
   if (tensor.is_list() || tensor.size() == 0) return {};
   double sum = 0, squares = 0, peak = 0;
-  for_each_block(tensor, tensor, [&](const double* values, const double*, int64_t count) {
+  for_each_part({0, tensor.size()}, [&](Part part) {
+    const Block values(tensor, part);
     double block_sum = 0, block_squares = 0, block_peak = 0;
 #pragma omp simd reduction(+ : block_sum, block_squares) reduction(max : block_peak)
-    for (int64_t i = 0; i < count; ++i) {
+    for (int64_t i = 0; i < part.size; ++i) {
       const double value = std::abs(values[i]) <= DBL_MAX ? values[i] : 0;
       block_sum += value;
       block_squares += value * value;

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "validate/verdict/compare.h"
+#include "validate/verdict/statistics.h"
 
 namespace assay {
 namespace {

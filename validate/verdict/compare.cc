@@ -5,7 +5,6 @@
 #include <cfloat>
 #include <cmath>
 #include <limits>
-#include <map>
 
 #include "core/kernels/transpose.h"
 #include "core/tensor_list.h"
@@ -14,21 +13,31 @@
 namespace assay {
 namespace {
 
-constexpr int64_t kBlock = 1024;  // Two blocks of doubles stay in the first-level cache.
 constexpr int64_t kRowsAtOnce = 64;
-constexpr int kHeatMapSide = 32;
 
 std::string_view kind_of(DType dtype) {
   return is_float(dtype) ? "floats" : is_integer(dtype) ? "integers" : "booleans";
 }
 
-std::vector<__int128> exact_integers(const Tensor& tensor) {
-  const Dims values = tensor.to_vector<int64_t>();
-  std::vector<__int128> exact(values.begin(), values.end());
-  if (tensor.dtype() == DType::u64) {
-    for (__int128& value : exact) value = static_cast<uint64_t>(value);
-  }
-  return exact;
+std::array<int64_t, Block::kMaxSize> integers_of(const Tensor& tensor, Part part) {
+  std::array<int64_t, Block::kMaxSize> values;
+  convert_elements(tensor.bytes() + part.first * size_of(tensor.dtype()), tensor.dtype(), values.data(), DType::i64,
+                   part.size);
+  return values;
+}
+
+__int128 exact(int64_t bits, DType dtype) { return dtype == DType::u64 ? __int128{static_cast<uint64_t>(bits)} : bits; }
+
+ASSAY_FOR_EACH_ISA void subtract(const Block& got, const Block& want, Block& errors) {
+  const int64_t count = errors.size();
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) errors[i] = error_between(got[i], want[i]);
+}
+
+ASSAY_FOR_EACH_ISA void clear_allowed(Block& errors, const Block& wanted, Tolerance tolerance) {
+  const int64_t count = errors.size();
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) errors[i] = errors[i] > allowance(tolerance, wanted[i]) ? errors[i] : 0;
 }
 
 /// The magnitude with its fraction bits cleared.
@@ -42,11 +51,13 @@ T power_of_two_below(T value) {
 Agreement agreement_of_integers(const Tensor& got, const Tensor& want) {
   Agreement sums{.elements = got.size()};
   if (identical(got, want)) return sums;
-  for (const double error : errors_between(got, want)) {
-    sums.exceeding += error != 0;
-    sums.error_sum += error;
-    sums.max_error = std::max(sums.max_error, error);
-  }
+  for_each_part({0, got.size()}, [&](Part part) {
+    for (const double error : errors_between(got, want, part)) {
+      sums.exceeding += error != 0;
+      sums.error_sum += error;
+      sums.max_error = std::max(sums.max_error, error);
+    }
+  });
   return sums;
 }
 
@@ -122,37 +133,6 @@ double rounded_up(double value) {
   return std::ceil(value * (1 + 1e-6) / unit) * unit;
 }
 
-std::string element_text(const Tensor& tensor, int64_t index) {
-  if (tensor.dtype() == DType::boolean) return fmt::format("{}", tensor.at<bool>(index));
-  if (tensor.dtype() == DType::u64) return fmt::format("{}", tensor.at<uint64_t>(index));
-  if (tensor.dtype() == DType::f64) return fmt::format("{}", tensor.at<double>(index));
-  if (is_float(tensor.dtype())) return fmt::format("{}", tensor.at<float>(index));
-  return fmt::format("{}", tensor.at<int64_t>(index));
-}
-
-std::vector<HistogramBin> histogram_of(std::span<const double> errors) {
-  std::map<int, int64_t> counts;
-  for (const double error : errors) {
-    if (error > 0 && std::isfinite(error)) ++counts[static_cast<int>(std::floor(std::log10(error)))];
-  }
-  std::vector<HistogramBin> bins;
-  for (const auto& [exponent, count] : counts) bins.push_back({exponent, count});
-  return bins;
-}
-
-HeatMap heat_map_of(std::span<const double> errors, const Dims& dims) {
-  const auto last = std::find_if(dims.rbegin(), dims.rend(), [](int64_t length) { return length > 1; });
-  const int64_t width = last == dims.rend() ? 1 : *last, height = std::ssize(errors) / width;
-  HeatMap map{static_cast<int>(std::min<int64_t>(height, kHeatMapSide)),
-              static_cast<int>(std::min<int64_t>(width, kHeatMapSide))};
-  map.cells.resize(static_cast<size_t>(map.rows) * map.columns);
-  for (int64_t i = 0; i < std::ssize(errors); ++i) {
-    double& cell = map.cells[i / width * map.rows / height * map.columns + i % width * map.columns / width];
-    cell = std::max(cell, errors[i]);
-  }
-  return map;
-}
-
 }  // namespace
 
 FloatFormat FloatFormat::of(DType dtype) {
@@ -203,44 +183,29 @@ Tensor flattened(const Tensor& value) {
   return flat;
 }
 
-void for_each_block(const Tensor& a, const Tensor& b, FunctionRef<void(const double*, const double*, int64_t)> work) {
-  std::array<double, kBlock> first, second;
-  for (int64_t begin = 0; begin < a.size(); begin += kBlock) {
-    const int64_t count = std::min(kBlock, a.size() - begin);
-    convert_elements(a.bytes() + begin * size_of(a.dtype()), a.dtype(), first.data(), DType::f64, count);
-    convert_elements(b.bytes() + begin * size_of(b.dtype()), b.dtype(), second.data(), DType::f64, count);
-    work(first.data(), second.data(), count);
+Block errors_between(const Tensor& got, const Tensor& want, Part part) {
+  Block errors(part.size);
+  if (is_float(got.dtype())) {
+    subtract({got, part}, {want, part}, errors);
+    return errors;
   }
+  const auto ours = integers_of(got, part), theirs = integers_of(want, part);
+  for (int64_t i = 0; i < part.size; ++i)
+    errors[i] = std::abs(static_cast<double>(exact(ours[i], got.dtype()) - exact(theirs[i], want.dtype())));
+  return errors;
 }
 
 std::vector<double> errors_between(const Tensor& got, const Tensor& want) {
   std::vector<double> errors(got.size());
-  if (is_float(got.dtype())) {
-    double* next = errors.data();
-    for_each_block(got, want, [&](const double* ours, const double* theirs, int64_t count) {
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i) next[i] = error_between(ours[i], theirs[i]);
-      next += count;
-    });
-  } else {
-    const std::vector<__int128> ours = exact_integers(got), theirs = exact_integers(want);
-    for (size_t i = 0; i < errors.size(); ++i) errors[i] = std::abs(static_cast<double>(ours[i] - theirs[i]));
-  }
+  for_each_part({0, got.size()},
+                [&](Part part) { std::ranges::copy(errors_between(got, want, part), errors.begin() + part.first); });
   return errors;
 }
 
-double rms_of(std::span<const double> values) {
-  double peak = 0, sum = 0;
-  for (const double value : values) peak = std::isfinite(value) ? std::max(peak, std::abs(value)) : peak;
-  if (peak == 0) return 0;
-  for (const double value : values) sum += std::isfinite(value) ? (value / peak) * (value / peak) : 0;
-  return peak * std::sqrt(sum / values.size());
-}
-
-double median_of(std::span<const double> values) {
-  std::vector<double> sorted(values.begin(), values.end());
-  std::nth_element(sorted.begin(), sorted.begin() + sorted.size() / 2, sorted.end());
-  return sorted[sorted.size() / 2];
+Block Excess::errors(Part part, const Block& wanted) const {
+  Block errors = errors_between(got, want, {sample.first + part.first, part.size});
+  clear_allowed(errors, wanted, tolerance);
+  return errors;
 }
 
 bool only_one_is_narrow(const Tensor& a, const Tensor& b) {
@@ -262,8 +227,8 @@ Agreement Agreement::of(const Tensor& got, const Tensor& want, const Tolerance& 
   }
   const FloatFormat format = FloatFormat::coarser(got.dtype(), want.dtype());
   Agreement sums;
-  for_each_block(got, want, [&](const double* ours, const double* theirs, int64_t count) {
-    sums.add(agreement_of_floats(ours, theirs, count, tolerance, format));
+  for_each_part({0, got.size()}, [&](Part part) {
+    sums.add(agreement_of_floats(Block(got, part).begin(), Block(want, part).begin(), part.size, tolerance, format));
   });
   return sums;
 }
@@ -306,16 +271,6 @@ void Agreement::report(TensorResult& result) const {
   result.passing_tolerance = rounded_up(max_mixed_error);
   const double cosine = products / (std::sqrt(got_squares) * std::sqrt(want_squares));
   if (elements > 1 && std::isfinite(cosine)) result.cosine_similarity = std::clamp(cosine, -1.0, 1.0);
-}
-
-void describe_failure(TensorResult& result, const std::string& sample, const Tensor& got, const Tensor& want,
-                      int64_t worst) {
-  Dims index = strides_of(got.dims());
-  for (int axis = 0; axis < got.rank(); ++axis) index[axis] = worst / index[axis] % got.dim(axis);
-  result.worst = {sample, index, element_text(got, worst), element_text(want, worst)};
-  const std::vector<double> errors = errors_between(got, want);
-  result.histogram = histogram_of(errors);
-  result.heat_map = heat_map_of(errors, got.dims());
 }
 
 }  // namespace assay

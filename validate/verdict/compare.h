@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "core/function_ref.h"
 #include "core/tensor.h"
 #include "validate/options.h"
 #include "validate/result.h"
+#include "validate/verdict/blocks.h"
 
 /// Comparing two tensors, element by element.
 namespace assay {
@@ -34,9 +34,6 @@ std::optional<std::string> mismatch_of(const Tensor& got, const Tensor& want);
 /// A tensor as it is; a list's elements, one after another.
 Tensor flattened(const Tensor& value);
 
-/// Calls `work` with the elements of two tensors of one size, as doubles, a block at a time.
-void for_each_block(const Tensor& a, const Tensor& b, FunctionRef<void(const double*, const double*, int64_t)> work);
-
 /// |got - want|, where NaN equals NaN and an infinity itself, and either is infinitely far from anything else.
 template <class T>
 T error_between(T got, T want) {
@@ -45,14 +42,9 @@ T error_between(T got, T want) {
   const bool same = (got == want) | (got_nan & want_nan);
   return same ? 0 : std::isnan(error) ? std::numeric_limits<T>::infinity() : error;
 }
-/// That, for each element of two tensors of one kind and size. Integers are subtracted exactly.
+/// That, for some elements of two tensors of one kind and size. Integers are subtracted exactly.
+Block errors_between(const Tensor& got, const Tensor& want, Part part);
 std::vector<double> errors_between(const Tensor& got, const Tensor& want);
-
-/// Values that are not finite count as zero.
-double rms_of(std::span<const double> values);
-
-/// There must be at least one value.
-double median_of(std::span<const double> values);
 
 /// What a tolerance allows beside `want`.
 inline double allowance(const Tolerance& tolerance, double want) {
@@ -63,6 +55,18 @@ inline double allowance(const Tolerance& tolerance, double want) {
 bool only_one_is_narrow(const Tensor& a, const Tensor& b);
 /// A few ulps: agreement that needs no further argument.
 Tolerance screen_for(const Tensor& got, const Tensor& want);
+
+/// The errors of one sample that exceed a tolerance. The tensors may hold other samples too.
+struct Excess {
+  /// Parts count from the sample's first element.
+  Block wanted(Part part) const { return {want, {sample.first + part.first, part.size}}; }
+  /// The other errors are zero.
+  Block errors(Part part, const Block& wanted) const;
+
+  const Tensor &got, &want;
+  Tolerance tolerance;
+  Part sample;
+};
 
 /// Sums over pairs of elements, from which a tensor's statistics follow.
 struct Agreement {
@@ -78,9 +82,5 @@ struct Agreement {
   bool has_floats = false;
   double max_ulps = 0, max_mixed_error = 0, products = 0, got_squares = 0, want_squares = 0;
 };
-
-/// Sets the worst element, the histogram and the heat map of a result from one sample.
-void describe_failure(TensorResult& result, const std::string& sample, const Tensor& got, const Tensor& want,
-                      int64_t worst);
 
 }  // namespace assay

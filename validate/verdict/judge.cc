@@ -8,8 +8,29 @@
 
 #include "validate/reports/wording.h"
 #include "validate/verdict/coincidence.h"
+#include "validate/verdict/failure.h"
+#include "validate/verdict/statistics.h"
 
 namespace assay {
+namespace {
+
+std::vector<int64_t> count_exceeding(const Tensor& got, const Tensor& want, const Tolerance& tolerance,
+                                     int64_t samples) {
+  const Excess all{got, want, tolerance, {0, got.size()}};
+  const int64_t size = got.size() / samples;
+  std::vector<int64_t> counts(samples);
+  for_each_part(all.sample, [&](Part part) {
+    const Block errors = all.errors(part, all.wanted(part));
+    for (int64_t begin = 0, sample = part.first / size; begin < part.size; ++sample) {
+      const int64_t end = std::min(part.size, (sample + 1) * size - part.first);
+      counts[sample] += std::count_if(&errors[begin], errors.begin() + end, [](double error) { return error > 0; });
+      begin = end;
+    }
+  });
+  return counts;
+}
+
+}  // namespace
 
 /// One tensor of one sample of a batch.
 struct Judge::Row {
@@ -17,15 +38,16 @@ struct Judge::Row {
   Tensor got() const { return of(batch.got[criterion]); }
   Tensor want() const { return of(batch.want[criterion]); }
   int64_t sample() const { return batch.first + index; }
-  int64_t exceeding() const {
-    return std::count_if(errors.begin(), errors.end(), [](double error) { return error > 0; });
+  int64_t exceeding() const { return entry.exceeding[index]; }
+  Excess excess() const {
+    const int64_t size = element_count(entry.dims);
+    return {batch.got[criterion], batch.want[criterion], entry.tolerance, {index * size, size}};
   }
 
   const Batch& batch;
   int64_t index;
   int criterion;
-  const Dims& dims;
-  std::span<const double> errors, wanted;
+  const Screened::Entry& entry;
 };
 
 Judge::Judge(std::vector<Criterion> criteria, SampleId id, Measure measure, NoiseBasis basis)
@@ -51,15 +73,11 @@ Judge::Screened Judge::screen(Batch batch) const {
     entry.dims = batch.stacked ? first.dims() : want.dims();
 
     const bool has_floats = is_float(want.dtype());
-    const Tolerance tolerance = has_floats ? criteria_[i].tolerance.value_or(screen_for(got, want)) : Tolerance{};
-    entry.agreement = Agreement::of(got, want, tolerance);
+    if (has_floats) entry.tolerance = criteria_[i].tolerance.value_or(screen_for(got, want));
+    entry.agreement = Agreement::of(got, want, entry.tolerance);
     if (has_floats && first.rank() == 2 && first.dim(1) > 1) entry.agreement.add_top1(got, want);
-    if (entry.agreement.exceeding == 0) continue;
-    entry.errors = errors_between(got, want);
-    entry.wanted = want.to_vector<double>();
-    for (size_t k = 0; k < entry.errors.size(); ++k) {
-      entry.errors[k] = entry.errors[k] > allowance(tolerance, entry.wanted[k]) ? entry.errors[k] : 0;
-    }
+    if (entry.agreement.exceeding > 0)
+      entry.exceeding = count_exceeding(got, want, entry.tolerance, batch.stacked.value_or(1));
   }
   return {std::move(batch), std::move(entries)};
 }
@@ -79,22 +97,15 @@ void Judge::settle(const Screened& screened) {
       if (result.finding.empty()) result.finding = fmt::format("{}, in sample {}", *entry.mismatch, id_(batch.first));
       count_failure(tallies_[i], batch.first, samples, 0);
     }
-    if (!entry.errors.empty()) open.push_back(i);
+    if (!entry.exceeding.empty()) open.push_back(i);
   }
   for (int64_t index = 0; index < samples && !open.empty(); ++index) {
     std::optional<Measurement> measurement;
     for (const int i : open) {
-      const Screened::Entry& entry = screened.entries[i];
-      const size_t size = entry.errors.size() / samples;
-      const Row row{batch,
-                    index,
-                    i,
-                    entry.dims,
-                    std::span(entry.errors).subspan(index * size, size),
-                    std::span(entry.wanted).subspan(index * size, size)};
+      const Row row{batch, index, i, screened.entries[i]};
       if (row.exceeding() == 0) continue;
       if (criteria_[i].tolerance || !measure_) {
-        settle_by_tolerance(row, criteria_[i].tolerance.value_or(screen_for(batch.got[i], batch.want[i])), tallies_[i]);
+        settle_by_tolerance(row, tallies_[i]);
       } else {
         settle_by_noise(row, measurement, tallies_[i]);
       }
@@ -110,8 +121,8 @@ void Judge::note_ties(const Screened& screened, int64_t index, Measurement measu
   if (tied_sample_ && sample >= review_.reach()) return;
   Tensors got(criteria_.size()), want(criteria_.size());
   for (int i = 0; i < std::ssize(criteria_); ++i) {
-    if (screened.entries[i].errors.empty() || criteria_[i].tolerance) continue;
-    const Row row{batch, index, i, screened.entries[i].dims};
+    if (screened.entries[i].exceeding.empty() || criteria_[i].tolerance) continue;
+    const Row row{batch, index, i, screened.entries[i]};
     if (basis_.narrow_epsilon == 0 && only_one_is_narrow(row.got(), row.want())) continue;
     if (mismatch_of(measurement.truth(i), row.got()) || !lie_apart(row.got(), row.want())) continue;
     got[i] = row.got();
@@ -131,9 +142,8 @@ void Judge::review_ties() {
   Tally& tally = tallies_[objection->output];
   count_failure(tally, objection->sample, objection->samples, objection->elements);
   tally.result.finding = objection->finding;
-  const std::vector<double> errors = errors_between(objection->got, objection->want);
   describe_failure(tally.result, id_(objection->sample), objection->got, objection->want,
-                   std::max_element(errors.begin(), errors.end()) - errors.begin());
+                   largest_error_at(objection->got, objection->want));
 }
 
 void Judge::count_failure(Tally& tally, int64_t sample, int64_t samples, int64_t elements) {
@@ -142,18 +152,20 @@ void Judge::count_failure(Tally& tally, int64_t sample, int64_t samples, int64_t
   if (!failing_sample_) failing_sample_ = sample;
 }
 
-void Judge::settle_by_tolerance(const Row& row, const Tolerance& tolerance, Tally& tally) {
+void Judge::settle_by_tolerance(const Row& row, Tally& tally) {
   count_failure(tally, row.sample(), 1, row.exceeding());
   const bool has_floats = is_float(row.batch.want[row.criterion].dtype());
-  std::optional<int64_t> worst;
-  for (size_t i = 0; i < row.errors.size(); ++i) {
-    const double excess = row.errors[i] - (has_floats ? allowance(tolerance, row.wanted[i]) : 0);
-    if (excess <= tally.worst_excess) continue;
-    tally.worst_excess = excess;
-    worst = i;
-  }
-  if (!worst) return;
-  describe_failure(tally.result, id_(row.sample()), row.got(), row.want(), *worst);
+  const Excess excess = row.excess();
+  const Tolerance& tolerance = excess.tolerance;
+  const auto worst = sum_over_parts<Largest>(excess.sample.size, [&](Largest& largest, Part part) {
+    const Block wanted = excess.wanted(part);
+    Block errors = excess.errors(part, wanted);
+    for (int64_t i = 0; i < part.size; ++i) errors[i] -= allowance(tolerance, wanted[i]);
+    largest.add(errors, part.first);
+  });
+  if (worst.value <= tally.worst_excess) return;
+  tally.worst_excess = worst.value;
+  describe_failure(tally.result, id_(row.sample()), row.got(), row.want(), worst.position);
   if (!tally.result.finding.empty()) return;
   tally.result.finding = !has_floats                          ? "differs, and must match exactly"
                          : criteria_[row.criterion].tolerance ? "differs by more than " + to_string(tolerance)
@@ -165,20 +177,20 @@ void Judge::settle_by_noise(const Row& row, std::optional<Measurement>& measurem
   if (result.differing_samples > 0) {
     // The verdict is settled, so the count of further failures is an estimate that costs no runs.
     constexpr double kMarginOfFailure = 3;
-    if (!tally.noise.explains(row.dims, row.errors, row.wanted, kMarginOfFailure).value_or(false)) {
-      count_failure(tally, row.sample(), 1, row.exceeding());
-    }
+    const int64_t differing =
+        tally.noise.count_unexplained(row.entry.dims, row.excess(), kMarginOfFailure).value_or(row.exceeding());
+    if (differing > 0) count_failure(tally, row.sample(), 1, differing);
     return;
   }
-  if (tally.noise.explains(row.dims, row.errors, row.wanted).value_or(false)) return;
+  if (tally.noise.count_unexplained(row.entry.dims, row.excess()) == 0) return;
 
   if (!measurement) {
     Tensors inputs;
     for (const Tensor& input : row.batch.inputs) inputs.push_back(row.of(input));
     measurement = measure_(std::move(inputs));
   }
-  const Ruling ruling = rule_on(row.got(), row.want(), *measurement, row.criterion, basis_);
-  tally.noise.add(row.want(), ruling.noise);
+  Ruling ruling = rule_on(row.got(), row.want(), *measurement, row.criterion, basis_);
+  tally.noise.add(row.want(), std::move(ruling.noise));
   tally.vacuous_samples += ruling.is_vacuous;
   tally.tied_samples += measurement->has_ties();
   result.max_noise_ratio = std::max(result.max_noise_ratio, ruling.max_ratio);

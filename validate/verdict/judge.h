@@ -41,8 +41,9 @@ class Judge {
       std::string type;
       Dims dims;  ///< Of one sample.
       Agreement agreement;
-      /// If anything exceeds the tolerance or the screen: the errors that do (else zero), and the stored values.
-      std::vector<double> errors, wanted;
+      Tolerance tolerance;  ///< The criterion's, or else the screen.
+      /// If any element exceeds that: how many do, in each sample.
+      std::vector<int64_t> exceeding;
     };
     Batch batch;
     std::vector<Entry> entries;
@@ -74,7 +75,7 @@ class Judge {
   };
   struct Row;
 
-  void settle_by_tolerance(const Row& row, const Tolerance& tolerance, Tally& tally);
+  void settle_by_tolerance(const Row& row, Tally& tally);
   void settle_by_noise(const Row& row, std::optional<Measurement>& measurement, Tally& tally);
   void note_ties(const Screened& screened, int64_t index, Measurement measurement);
   void count_failure(Tally& tally, int64_t sample, int64_t samples, int64_t elements);

@@ -3,53 +3,87 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 
 #include "core/ops/ops.h"
 #include "core/signature.h"
-#include "validate/verdict/compare.h"
+#include "validate/verdict/each_isa.h"
+#include "validate/verdict/statistics.h"
 
 namespace assay {
 namespace {
 
 /// Among many elements there are some whose few runs happened to agree. Lifts them part of the way to the level of
 /// their row or their column, whichever is quieter, so that scores stay apart from boxes in either layout.
-std::vector<double> without_lucky_lows(std::span<const double> noise, const Dims& dims) {
+void lift_lucky_lows(std::vector<double>& noise, const Dims& dims) {
   constexpr size_t kMinLine = 8;
   const size_t width = dims.empty() ? 1 : dims.back(), height = noise.size() / width;
-  const bool has_lines = width >= kMinLine && height >= kMinLine;
-  std::vector<double> rows(height), columns(width), lifted(noise.size());
-  for (size_t i = 0; i < noise.size(); ++i) {
-    rows[i / width] += noise[i] / width;
-    columns[i % width] += noise[i] / height;
+  if (width < kMinLine || height < kMinLine) {
+    const double median = median_of(noise);
+    for (double& element : noise) element = std::clamp(median * 0.7, element, 2.5 * element);
+    return;
   }
-  const double median = has_lines ? 0 : median_of(noise), most = has_lines ? 10 : 2.5;
-  for (size_t i = 0; i < noise.size(); ++i) {
-    const double level = has_lines ? std::min(rows[i / width], columns[i % width]) : median;
-    lifted[i] = std::clamp(level * 0.7, noise[i], most * noise[i]);
+  std::vector<double> rows(height), columns(width);
+  for (size_t row = 0; row < height; ++row) {
+    const double* line = &noise[row * width];
+    rows[row] = std::reduce(line, line + width) / width;
+    for (size_t i = 0; i < width; ++i) columns[i] += line[i] * (1.0 / height);
   }
-  return lifted;
+  for (size_t row = 0; row < height; ++row) {
+    double* line = &noise[row * width];
+    for (size_t i = 0; i < width; ++i)
+      line[i] = std::clamp(std::min(rows[row], columns[i]) * 0.7, line[i], 10 * line[i]);
+  }
 }
 
 /// The largest of n normal errors grows with the root of log(n). This is 1 up to 1,000 of them, and at most 1.5.
 double growth_of_largest(size_t count) { return std::sqrt(std::clamp(std::log(count) / std::log(1000), 1.0, 2.25)); }
 
-double mean_magnitude(std::span<const double> values) {
+double total_magnitude(const Block& values) {
   double sum = 0;
 #pragma omp simd reduction(+ : sum)
-  for (size_t i = 0; i < values.size(); ++i) sum += std::abs(values[i]) <= DBL_MAX ? std::abs(values[i]) : 0;
-  return sum / values.size();
+  for (int64_t i = 0; i < values.size(); ++i) sum += std::abs(values[i]) <= DBL_MAX ? std::abs(values[i]) : 0;
+  return sum;
+}
+
+/// Of errors in units of noise, and of the stored values.
+struct Sums {
+  void add(const Sums& other) {
+    max = std::max(max, other.max);
+    squares += other.squares;
+    above_rms += other.above_rms;
+    above_max += other.above_max;
+    magnitude += other.magnitude;
+  }
+  double max, squares, above_rms, above_max, magnitude;
+};
+
+ASSAY_FOR_EACH_ISA Sums sums_of(const Block& errors, const double* inverse_noise, double rms_limit, double max_limit) {
+  double max = 0, squares = 0, above_rms = 0, above_max = 0;
+#pragma omp simd reduction(max : max) reduction(+ : squares, above_rms, above_max)
+  for (int64_t i = 0; i < errors.size(); ++i) {
+    const double ratio = errors[i] > 0 ? errors[i] * inverse_noise[i] : 0;
+    max = ratio > max ? ratio : max;
+    squares += ratio * ratio;
+    above_rms += ratio > rms_limit ? 1.0 : 0.0;
+    above_max += ratio > max_limit ? 1.0 : 0.0;
+  }
+  return {max, squares, above_rms, above_max, 0};
 }
 
 }  // namespace
 
-void KnownNoise::add(const Tensor& want, std::span<const double> noise) {
+void KnownNoise::add(const Tensor& want, std::vector<double> noise) {
   if (noise.empty()) return;
   Profile& profile = measured_[want.dims()];
-  const std::vector<double> lifted = without_lucky_lows(noise, want.dims());
-  profile.inverse_noise.resize(noise.size(), DBL_MAX);
+  lift_lucky_lows(noise, want.dims());
+  const bool is_first = profile.inverse_noise.empty();
   for (size_t i = 0; i < noise.size(); ++i)
-    profile.inverse_noise[i] = std::min(profile.inverse_noise[i], 1 / lifted[i]);
-  profile.magnitude = std::max(profile.magnitude, mean_magnitude(want.to_vector<double>()));
+    noise[i] = std::min(is_first ? DBL_MAX : profile.inverse_noise[i], 1 / noise[i]);
+  profile.inverse_noise = std::move(noise);
+  double magnitude = 0;
+  for_each_part({0, want.size()}, [&](Part part) { magnitude += total_magnitude({want, part}); });
+  profile.magnitude = std::max(profile.magnitude, magnitude / want.size());
   derived_ = {};
 }
 
@@ -74,24 +108,22 @@ const KnownNoise::Profile* KnownNoise::find(const Dims& dims) {
   return nullptr;
 }
 
-std::optional<bool> KnownNoise::explains(const Dims& dims, std::span<const double> errors, std::span<const double> want,
-                                         double margin) {
+std::optional<int64_t> KnownNoise::count_unexplained(const Dims& dims, const Excess& excess, double margin) {
   const Profile* profile = find(dims);
   if (!profile) return std::nullopt;
-  const double* inverse_noise = profile->inverse_noise.data();
-  double max = 0, squares = 0;
-#pragma omp simd reduction(max : max) reduction(+ : squares)
-  for (size_t i = 0; i < errors.size(); ++i) {
-    const double ratio = errors[i] > 0 ? errors[i] * inverse_noise[i] : 0;
-    max = ratio > max ? ratio : max;
-    squares += ratio * ratio;
-  }
+  const int64_t count = excess.sample.size;
+  const double rms_limit = margin * kRmsRatio, max_limit = margin * kMaxRatio * growth_of_largest(count);
+  const auto all = sum_over_parts<Sums>(count, [&](Sums& sums, Part part) {
+    const Block wanted = excess.wanted(part);
+    sums.add(sums_of(excess.errors(part, wanted), &profile->inverse_noise[part.first], rms_limit, max_limit));
+    sums.magnitude += total_magnitude(wanted);
+  });
   // A sample that is much smaller than those measured must not hide in their noise.
-  const double magnitude = 4 * mean_magnitude(want);
-  if (magnitude < profile->magnitude) margin *= magnitude / profile->magnitude;
-  const double rms_limit = margin * kRmsRatio;
-  return max <= margin * kMaxRatio * growth_of_largest(errors.size()) &&
-         squares <= rms_limit * rms_limit * errors.size();
+  const double magnitude = 4 * all.magnitude / count;
+  const double share = magnitude < profile->magnitude ? magnitude / profile->magnitude : 1;
+  const bool has_small_rms = std::sqrt(all.squares / count) <= share * rms_limit;
+  if (has_small_rms && all.max <= share * max_limit) return 0;
+  return std::max<int64_t>(1, has_small_rms ? all.above_max : all.above_rms);
 }
 
 }  // namespace assay

@@ -2,10 +2,9 @@
 
 #include <map>
 #include <optional>
-#include <span>
 #include <vector>
 
-#include "core/tensor.h"
+#include "validate/verdict/compare.h"
 
 namespace assay {
 
@@ -15,11 +14,10 @@ class KnownNoise {
   /// How far a sample may differ in units of that noise: at one element of a small tensor, and as an RMS.
   static constexpr double kMaxRatio = 20, kRmsRatio = 4;
 
-  void add(const Tensor& want, std::span<const double> noise);
-  /// Whether the errors of a sample of this shape are small beside the noise at their positions, times `margin`.
-  /// Nothing if no measured sample gives such positions.
-  std::optional<bool> explains(const Dims& dims, std::span<const double> errors, std::span<const double> want,
-                               double margin = 1);
+  void add(const Tensor& want, std::vector<double> noise);
+  /// How many errors of a sample of this shape are too large for the noise at their positions, times `margin`. None are
+  /// if they are small both singly and as an RMS. Nothing if no measured sample gives such positions.
+  std::optional<int64_t> count_unexplained(const Dims& dims, const Excess& excess, double margin = 1);
 
  private:
   struct Profile {

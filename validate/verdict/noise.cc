@@ -1,11 +1,14 @@
 #include "validate/verdict/noise.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <map>
 
 #include "core/parallel.h"
 #include "validate/verdict/compare.h"
+#include "validate/verdict/each_isa.h"
+#include "validate/verdict/statistics.h"
 
 namespace assay {
 namespace {
@@ -25,9 +28,15 @@ double typical_of(std::span<const double> values, size_t first, size_t stride, s
   return median_of(line);
 }
 
-double norm_of(double a, double b) {
-  const double squares = a * a + b * b;
-  return std::isnormal(squares) ? std::sqrt(squares) : std::hypot(a, b);  // The second is exact, but slow.
+/// Takes the hypotenuse of each norm and its error times `share`, in a way that cannot overflow.
+ASSAY_FOR_EACH_ISA void add_to_norms(const Block& errors, double share, double* norms) {
+#pragma omp simd
+  for (int64_t i = 0; i < errors.size(); ++i) {
+    const double error = errors[i] <= DBL_MAX ? errors[i] * share : 0, norm = norms[i];
+    const double large = error > norm ? error : norm, small = error > norm ? norm : error;
+    const double slope = small / (large > 0 ? large : 1);
+    norms[i] = large * std::sqrt(1 + slope * slope);
+  }
 }
 
 struct RunResult {
@@ -161,11 +170,10 @@ void Measurement::add_result(Spread& spread, const Tensor& result, double gain, 
     if (is_float(result.dtype())) spread.deviations.push_back(rms_of(errors));
     return;
   }
-  const std::vector<double> errors = errors_between(result, spread.truth);
-  spread.norms.resize(errors.size());
-  for (size_t i = 0; i < errors.size(); ++i) {
-    if (std::isfinite(errors[i])) spread.norms[i] = norm_of(spread.norms[i], errors[i] / gain);
-  }
+  spread.norms.resize(result.size());
+  in_parallel_parts(result.size(), [&](Part part) {
+    add_to_norms(errors_between(result, spread.truth, part), 1 / gain, &spread.norms[part.first]);
+  });
 }
 
 std::vector<double> Measurement::add_outcome(Spread& spread, const Tensor& result) {

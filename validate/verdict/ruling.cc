@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
-#include <numeric>
+#include <functional>
 #include <set>
 
 #include "validate/verdict/coincidence.h"
 #include "validate/verdict/compare.h"
+#include "validate/verdict/failure.h"
 #include "validate/verdict/known_noise.h"
+#include "validate/verdict/statistics.h"
 
 namespace assay {
 namespace {
@@ -35,42 +37,86 @@ constexpr int64_t kMinElementsForStability = 16;
 
 /// Distances in units of noise.
 struct Ratios {
-  Ratios(std::span<const double> errors, std::span<const double> noise) : values(errors.size()) {
-    for (size_t i = 0; i < values.size(); ++i) values[i] = std::isinf(errors[i]) ? errors[i] : errors[i] / noise[i];
-    worst = std::max_element(values.begin(), values.end()) - values.begin();
-    max = values[worst];
-    rms = std::isinf(max) ? max : rms_of(values);
+  void add(Block distances, const double* noise, Part part, const Limits& limits) {
+    for (int64_t i = 0; i < part.size; ++i) distances[i] /= std::isinf(distances[i]) ? 1 : noise[i];
+    largest.add(distances, part.first);
+    spread.add(distances);
+    for (const double ratio : distances) {
+      above_zero += ratio > 0;
+      above_rms += ratio > limits.rms;
+      above_max += ratio > limits.max;
+    }
   }
-  bool within(const Limits& limits) const { return max <= limits.max && rms <= limits.rms; }
-  int64_t count_above(double limit) const {
-    return std::count_if(values.begin(), values.end(), [&](double value) { return value > limit; });
+  void add(const Ratios& other) {
+    largest.add(other.largest);
+    spread.add(other.spread);
+    above_zero += other.above_zero;
+    above_rms += other.above_rms;
+    above_max += other.above_max;
   }
+  double max() const { return largest.value; }
+  double rms() const { return std::isinf(max()) ? max() : spread.value(); }
+  bool within(const Limits& limits) const { return max() <= limits.max && rms() <= limits.rms; }
 
-  std::vector<double> values;
-  int64_t worst;
-  double max, rms;
+  Largest largest;
+  Rms spread;
+  int64_t above_zero = 0, above_rms = 0, above_max = 0;  // How many exceed that limit.
 };
 
 std::string rounded(double ratio) { return ratio < 1e6 ? fmt::format("{:.0f}", ratio) : fmt::format("{:.1e}", ratio); }
 
+using Figures = FunctionRef<Block(Part)>;
+
+double rms_over(int64_t count, Figures figures) {
+  return sum_over_parts<Rms>(count, [&](Rms& rms, Part part) { rms.add(figures(part)); }).value();
+}
+
+/// Of a large tensor, a few elements from each of many places.
+double median_over(int64_t count, Figures figures) {
+  constexpr int64_t kPlaces = 4096, kEach = 16;
+  std::vector<double> some;
+  const int64_t step = std::max(kEach, count / kPlaces);
+  for (int64_t place = 0; place * step < count; ++place) {
+    // Even steps could meet the same columns each time.
+    const int64_t first = std::min(place * step + place * 1'000'003 % (step - kEach + 1), count - 1);
+    std::ranges::copy(figures({first, std::min(kEach, count - first)}), std::back_inserter(some));
+  }
+  return median_of(some);
+}
+
+bool has_variety(const Tensor& tensor) {
+  std::set<double> seen;
+  for (int64_t i = 0; i < tensor.size() && std::ssize(seen) < kMinElementsForStability; ++i) {
+    if (const auto value = tensor.at<double>(i); std::isfinite(value)) seen.insert(value);
+  }
+  return std::ssize(seen) == kMinElementsForStability;
+}
+
 /// The RMS distance of `y` from the line in `x` that fits it best. Infinite if there is a value that is not finite, if
 /// too few differ for a fit to mean anything, or if the slope is far from 1.
-double scatter_around_line(std::span<const double> x, std::span<const double> y) {
-  std::set<double> seen;
-  for (size_t i = 0; i < x.size() && std::ssize(seen) < kMinElementsForStability; ++i) {
-    if (std::isfinite(x[i])) seen.insert(x[i]);
-  }
-  const double mean_x = std::reduce(x.begin(), x.end()) / x.size(), mean_y = std::reduce(y.begin(), y.end()) / y.size();
-  double squares = 0, products = 0;
-  for (size_t i = 0; i < x.size(); ++i) {
-    squares += (x[i] - mean_x) * (x[i] - mean_x);
-    products += (x[i] - mean_x) * (y[i] - mean_y);
-  }
+double scatter_around_line(const Tensor& x, const Tensor& y) {
+  const auto for_each_pair = [&](const auto& visit) {
+    for_each_part({0, x.size()}, [&](Part part) {
+      const Block xs(x, part), ys(y, part);
+      for (int64_t i = 0; i < part.size; ++i) visit(xs[i], ys[i]);
+    });
+  };
+  double mean_x = 0, mean_y = 0, squares = 0, products = 0;
+  for_each_pair([&](double a, double b) { mean_x += a, mean_y += b; });
+  mean_x /= x.size();
+  mean_y /= x.size();
+  for_each_pair([&](double a, double b) {
+    squares += (a - mean_x) * (a - mean_x);
+    products += (a - mean_x) * (b - mean_y);
+  });
   const double slope = products / squares;
-  if (std::ssize(seen) < kMinElementsForStability || !(std::abs(slope - 1) < 0.5)) return INFINITY;
-  std::vector<double> residuals(x.size());
-  for (size_t i = 0; i < x.size(); ++i) residuals[i] = y[i] - mean_y - slope * (x[i] - mean_x);
-  return rms_of(residuals);
+  if (!(std::abs(slope - 1) < 0.5) || !has_variety(x)) return INFINITY;
+  return rms_over(x.size(), [&](Part part) {
+    const Block xs(x, part);
+    Block residuals(y, part);
+    for (int64_t i = 0; i < part.size; ++i) residuals[i] = residuals[i] - mean_y - slope * (xs[i] - mean_x);
+    return residuals;
+  });
 }
 
 class FloatRuling {
@@ -83,46 +129,40 @@ class FloatRuling {
         format_(is_stored_narrow_ ? FloatFormat::of(DType::f32) : FloatFormat::coarser(got.dtype(), want.dtype())),
         is_coarse_(basis.is_declared || format_.epsilon > FLT_EPSILON),
         limits_(is_coarse_ ? kCoarseLimits : kLimits),
-        truth_(measurement.truth(output).to_vector<double>()),
-        wanted_(want.to_vector<double>()),
-        ours_(errors_between(got, measurement.truth(output))),
-        theirs_(errors_between(want, measurement.truth(output))),
-        errors_(got.size()) {
-    if (is_stored_narrow_) excuse_one_rounding(FloatFormat::coarser(got.dtype(), want.dtype()));
+        got_(got),
+        want_(want),
+        truth_(measurement.truth(output)),
+        size_(got.size()) {
     const bool may_cascade = measurement.has_ties() && got.size() >= kMinElementsForCascades && !is_stored_narrow_ &&
                              basis.narrow_epsilon == 0;
     if (may_cascade && lie_apart(got, want)) limits_.max *= kCascadeMargin;
-    const Tolerance screen = screen_for(got, want);
-    const std::vector<double> between = errors_between(got, want);
-    for (size_t i = 0; i < errors_.size(); ++i) {
-      if (between[i] > allowance(screen, wanted_[i])) errors_[i] = std::max(ours_[i], theirs_[i]);
-    }
   }
 
   Ruling decide() {
     std::vector<double> noise = noise_of(measurement_);
-    Ratios ratios(errors_, noise);
-    const bool is_hopeless = !measurement_.has_decisions() && ratios.count_above(limits_.max) * 2 > std::ssize(noise) &&
-                             std::ssize(noise) >= kMinElementsForStability;
-    if ((!ratios.within(limits_) || is_unstable() || exceeds_ties()) && !is_hopeless && !measurement_.is_refined()) {
+    Ratios ratios = ratios_of(&FloatRuling::errors, noise);
+    const bool is_hopeless =
+        !measurement_.has_decisions() && ratios.above_max * 2 > size_ && size_ >= kMinElementsForStability;
+    if (!is_hopeless && !measurement_.is_refined() && (!ratios.within(limits_) || is_unstable() || exceeds_ties())) {
+      noise = std::vector<double>();
       measurement_.refine();
       noise = noise_of(measurement_);
-      ratios = Ratios(errors_, noise);
+      ratios = ratios_of(&FloatRuling::errors, noise);
     }
-    Ruling ruling{.worst = ratios.worst, .max_ratio = ratios.max, .rms_ratio = ratios.rms};
+    Ruling ruling{.worst = ratios.largest.position, .max_ratio = ratios.max(), .rms_ratio = ratios.rms()};
     if (!ratios.within(limits_)) {
-      ruling.differing = ratios.count_above(ratios.rms > limits_.rms ? limits_.rms : limits_.max);
+      ruling.differing = ratios.rms() > limits_.rms ? ratios.above_rms : ratios.above_max;
       ruling.finding = describe(ratios, noise);
     } else if (is_unstable()) {
-      ruling.differing = ratios.count_above(0);
+      ruling.differing = ratios.above_zero;
       ruling.finding = fmt::format(
           "is unstable: the model's own rounding error is {} times the reference's, as after a needless cancellation",
           rounded(instability()));
       return ruling;
     } else if (exceeds_ties()) {
-      ruling.differing = ratios.count_above(limits_.rms);
+      ruling.differing = ratios.above_rms;
       ruling.finding = fmt::format("differs by {:.1f} times the most that its ties can explain (RMS)",
-                                   rms_of(errors_) / *measurement_.saturated_deviation(output_));
+                                   rms(&FloatRuling::errors) / *measurement_.saturated_deviation(output_));
     } else {
       ruling.passes = true;
       ruling.is_vacuous = zeros_would_pass(noise);
@@ -136,67 +176,117 @@ class FloatRuling {
   }
 
  private:
-  void excuse_one_rounding(const FloatFormat& format) {
-    for (size_t i = 0; i < truth_.size(); ++i) {
-      if (!std::isfinite(truth_[i])) continue;
-      for (double* error : {&ours_[i], &theirs_[i]}) *error = std::max(0.0, *error - format.ulp(truth_[i]) / 2);
-    }
+  /// One of the functions below.
+  using Figure = Block (FloatRuling::*)(Part) const;
+
+  Block ours(Part part) const { return distances_of(got_, part); }
+  Block theirs(Part part) const { return distances_of(want_, part); }
+
+  /// The larger of the two, and zero where they pass the screen.
+  Block errors(Part part) const {
+    const Excess excess{got_, want_, screen_for(got_, want_), {0, size_}};
+    const Block own = ours(part), other = theirs(part);
+    Block errors = excess.errors(part, excess.wanted(part));
+    for (int64_t i = 0; i < part.size; ++i) errors[i] = errors[i] > 0 ? std::max(own[i], other[i]) : 0;
+    return errors;
   }
 
-  double ulp_at(size_t i) const { return format_.ulp(std::isfinite(truth_[i]) ? truth_[i] : 0); }
+  Block ulps(Part part) const {
+    Block values(truth_, part);
+    for (int64_t i = 0; i < part.size; ++i) values[i] = format_.ulp(std::isfinite(values[i]) ? values[i] : 0);
+    return values;
+  }
+
+  Block magnitudes(Part part) const {
+    Block values(truth_, part);
+    for (int64_t i = 0; i < part.size; ++i) values[i] = error_between(0.0, values[i]);
+    return values;
+  }
+
+  /// From the truth, less one rounding if a side is stored in 16 bits.
+  Block distances_of(const Tensor& result, Part part) const {
+    Block distances = errors_between(result, truth_, part);
+    if (!is_stored_narrow_) return distances;
+    const FloatFormat stored = FloatFormat::coarser(got_.dtype(), want_.dtype());
+    const Block truth(truth_, part);
+    for (int64_t i = 0; i < part.size; ++i) {
+      if (std::isfinite(truth[i])) distances[i] = std::max(0.0, distances[i] - stored.ulp(truth[i]) / 2);
+    }
+    return distances;
+  }
+
+  double rms(Figure figure) const { return rms_over(size_, std::bind_front(figure, this)); }
+  double median(Figure figure) const { return median_over(size_, std::bind_front(figure, this)); }
+
+  Ratios ratios_of(Figure figure, std::span<const double> noise) const {
+    return sum_over_parts<Ratios>(std::ssize(noise), [&](Ratios& ratios, Part part) {
+      ratios.add((this->*figure)(part), &noise[part.first], part, limits_);
+    });
+  }
 
   std::vector<double> noise_of(const Measurement& measurement) const {
     std::vector<double> noise = measurement.noise(output_);
-    for (size_t i = 0; i < noise.size(); ++i) noise[i] = std::max(noise[i], ulp_at(i));
+    in_parallel_parts(size_, [&](Part part) {
+      const Block least = ulps(part);
+      for (int64_t i = 0; i < part.size; ++i) noise[part.first + i] = std::max(noise[part.first + i], least[i]);
+    });
     return noise;
   }
 
-  double instability() const {
-    std::vector<double> ulps(truth_.size());
-    for (size_t i = 0; i < ulps.size(); ++i) ulps[i] = ulp_at(i);
+  /// Exact only if it is above `kUnstableRatio`.
+  double instability() {
+    if (instability_) return *instability_;
+    const double least = rms(&FloatRuling::ulps), own = rms(&FloatRuling::ours);
     // A fault sets the reference apart too. One that scales or shifts the result, or spares most of it, is seen past.
-    const double least = rms_of(ulps);
-    return std::max(rms_of(ours_) / std::max(least, std::min(rms_of(theirs_), scatter_around_line(truth_, wanted_))),
-                    median_of(ours_) / std::max(least, median_of(theirs_)));
+    const double other =
+        own <= kUnstableRatio * least ? least : std::min(rms(&FloatRuling::theirs), scatter_around_line(truth_, want_));
+    instability_ = std::max(own / std::max(least, other),
+                            median(&FloatRuling::ours) / std::max(least, median(&FloatRuling::theirs)));
+    return *instability_;
   }
 
-  bool is_unstable() const {
-    if (basis_.is_source || std::ssize(truth_) < kMinElementsForStability) return false;
-    const bool may_be_ties = measurement_.has_ties() && rms_of(ours_) > 3 * measurement_.steady_deviation(output_);
+  bool is_unstable() {
+    if (basis_.is_source || size_ < kMinElementsForStability) return false;
+    const bool may_be_ties =
+        measurement_.has_ties() && rms(&FloatRuling::ours) > 3 * measurement_.steady_deviation(output_);
     return !may_be_ties && instability() > kUnstableRatio;
   }
 
   bool exceeds_ties() const {
     const std::optional<double> deviation = measurement_.saturated_deviation(output_);
-    return deviation && !is_coarse_ && std::ssize(errors_) >= kMinElementsForSaturation &&
-           rms_of(errors_) > kSaturatedMargin * *deviation;
+    return deviation && !is_coarse_ && size_ >= kMinElementsForSaturation &&
+           rms(&FloatRuling::errors) > kSaturatedMargin * *deviation;
   }
 
   bool zeros_would_pass(std::span<const double> noise) const {
-    std::vector<double> magnitudes(truth_.size());
-    for (size_t i = 0; i < truth_.size(); ++i) magnitudes[i] = error_between(0.0, truth_[i]);
-    const Ratios zeros(magnitudes, noise);
+    // The first elements nearly always settle it.
+    if (ratios_of(&FloatRuling::magnitudes, noise.first(std::min(size_, Block::kMaxSize))).above_max > 0) return false;
+    const Ratios zeros = ratios_of(&FloatRuling::magnitudes, noise);
     // What is left of an exact zero after rounding in f64 is far below f32's noise.
-    return zeros.within(limits_) && zeros.max > 1e-6;
+    return zeros.within(limits_) && zeros.max() > 1e-6;
   }
 
   std::string describe(const Ratios& ratios, std::span<const double> noise) const {
-    if (std::isinf(ratios.max)) return "differs in where it is NaN or infinite";
-    std::string text = ratios.rms > limits_.rms
-                           ? fmt::format("differs by {} times the rounding noise (RMS; {} times at worst)",
-                                         rounded(ratios.rms), rounded(ratios.max))
-                           : fmt::format("differs in places by up to {} times the rounding noise", rounded(ratios.max));
-    if (basis_.is_source && Ratios(ours_, noise).within(limits_)) {
+    if (std::isinf(ratios.max())) return "differs in where it is NaN or infinite";
+    std::string text =
+        ratios.rms() > limits_.rms
+            ? fmt::format("differs by {} times the rounding noise (RMS; {} times at worst)", rounded(ratios.rms()),
+                          rounded(ratios.max()))
+            : fmt::format("differs in places by up to {} times the rounding noise", rounded(ratios.max()));
+    if (basis_.is_source && ratios_of(&FloatRuling::ours, noise).within(limits_)) {
       text += "; the model agrees with its source, but the reference does not";
     } else if (basis_.is_source && !basis_.has_narrow_floats) {
       return text;  // Whatever its size, this model's error does not come from a narrower type.
     }
-    return is_coarse_ || measurement_.has_ties() ? text : text + precision_hint();
+    if (is_coarse_ || measurement_.has_ties()) return text;
+    // Rounding moves most elements that are not zero. A fault in a few must not be explained away.
+    const bool is_widespread = 4 * ratios.above_rms >= ratios_of(&FloatRuling::magnitudes, noise).above_zero;
+    return is_widespread ? text + precision_hint() : text;
   }
 
   std::string precision_hint() const {
     constexpr double kOneLayerOfMany = 0.03, kAllInF16 = 1.6, kAllInBf16 = 8 * kCoarseLimits.rms;
-    const double ratio = Ratios(errors_, noise_of(measurement_.in_f16())).rms;
+    const double ratio = ratios_of(&FloatRuling::errors, noise_of(measurement_.in_f16())).rms();
     if (ratio < kOneLayerOfMany || ratio > kAllInBf16) return {};
     const DType fit = ratio < kAllInF16 ? DType::f16 : DType::bf16;
     return fmt::format("; its size fits rounding to {0}: if that is intended, pass --precision {0}", fit);
@@ -209,8 +299,9 @@ class FloatRuling {
   FloatFormat format_;
   bool is_coarse_;
   Limits limits_;
-  std::vector<double> truth_, wanted_, ours_, theirs_;
-  std::vector<double> errors_;  // The larger of the two, and zero where they pass the screen.
+  Tensor got_, want_, truth_;
+  int64_t size_;
+  std::optional<double> instability_;
 };
 
 Ruling rule_on_integers(const Tensor& got, const Tensor& want, Measurement& measurement, int output) {
@@ -230,10 +321,9 @@ Ruling rule_on_integers(const Tensor& got, const Tensor& want, Measurement& meas
 
 Ruling rule_on(const Tensor& got, const Tensor& want, Measurement& measurement, int output, const NoiseBasis& basis) {
   if (const auto why = mismatch_of(measurement.truth(output), got)) {
-    const std::vector<double> errors = errors_between(got, want);
     return {.finding = fmt::format("differs, and in the f64 run it {}", *why),
             .differing = Agreement::of(got, want, screen_for(got, want)).exceeding,
-            .worst = std::max_element(errors.begin(), errors.end()) - errors.begin()};
+            .worst = largest_error_at(got, want)};
   }
   if (!is_float(got.dtype())) return rule_on_integers(got, want, measurement, output);
   return FloatRuling(got, want, measurement, output, basis).decide();
