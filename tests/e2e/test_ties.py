@@ -202,3 +202,29 @@ def test_a_result_that_follows_from_ties_is_one_of_their_outcomes(assay, tmp_pat
     y = (below + random.integers(0, 2, 20)) * np.float32(0.7)
     save_h5(tmp_path / "reference.h5", {"inputs/x": x, "outputs/y": y.astype(np.float32)})
     assay("check", "model.onnx", "reference.h5", code=code)
+
+
+@pytest.mark.parametrize("lowered", [(0, 0, 0), (1, 0, 1), (1, 1, 1)])
+@pytest.mark.parametrize(("factor", "code"), [(1, 0), (1.0001, 1)])
+def test_a_few_large_ties_hide_no_small_fault(assay, tmp_path, lowered, factor, code):
+    """As in T5, whose buckets of relative positions have their borders at whole distances."""
+    save_model(
+        tmp_path / "model.onnx",
+        f"""g (float[3] distances, float[12, 512] table, float[512] x) => (float[512] y)
+            <float ln2 = {{{np.log(2)}}}, float gain = {{{0.7 * factor}}}, int64[1] first = {{0}}> {{
+              logs = Log(distances)
+              octaves = Div(logs, ln2)
+              buckets = Cast<to = 7>(octaves)
+              biases = Gather(table, buckets)
+              bias = ReduceSum<keepdims = 0>(biases, first)
+              scaled = Mul(x, gain)
+              sum = Add(scaled, bias)
+              y = Tanh(sum)
+            }}""",
+    )
+    random = np.random.default_rng(0)
+    x, table = np.float32(random.standard_normal(512)), np.float32(0.02 * random.standard_normal((12, 512)))
+    octaves = np.array([3, 6, 9])
+    y = np.tanh(0.7 * np.float64(x) + table[octaves - lowered].sum(0))
+    np.savez(tmp_path / "reference.npz", distances=np.float32(2**octaves), table=table, x=x, y=np.float32(y))
+    assay("check", "model.onnx", "reference.npz", code=code)

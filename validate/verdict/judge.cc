@@ -9,6 +9,7 @@
 #include "validate/reports/wording.h"
 #include "validate/verdict/coincidence.h"
 #include "validate/verdict/failure.h"
+#include "validate/verdict/remainder.h"
 #include "validate/verdict/statistics.h"
 
 namespace assay {
@@ -124,7 +125,8 @@ void Judge::note_ties(const Screened& screened, int64_t index, Measurement measu
     if (screened.entries[i].exceeding.empty() || criteria_[i].tolerance) continue;
     const Row row{batch, index, i, screened.entries[i]};
     if (basis_.narrow_epsilon == 0 && only_one_is_narrow(row.got(), row.want())) continue;
-    if (mismatch_of(measurement.truth(i), row.got()) || !lie_apart(row.got(), row.want())) continue;
+    if (mismatch_of(measurement.truth(i), row.got())) continue;
+    if (!lie_apart(row.got(), row.want()) && !may_leave_a_remainder(row.got(), row.want())) continue;
     got[i] = row.got();
     want[i] = row.want();
     if (!tied_sample_) tied_sample_ = sample;

@@ -7,6 +7,7 @@
 #include "validate/verdict/coincidence.h"
 #include "validate/verdict/compare.h"
 #include "validate/verdict/gain_probe.h"
+#include "validate/verdict/remainder.h"
 
 namespace assay {
 namespace {
@@ -24,6 +25,10 @@ constexpr int kMaxRuns = 1024;
 constexpr double kWorkOfRuns = 3e9;
 /// Sound results seldom get to this chance, so those that do are worth ten times the work.
 constexpr double kLowChance = 0.03;
+
+/// Over the largest of any run. Some of those have three times the noise.
+constexpr double kMaxRemainder = 4;
+constexpr int kRunsForRemainder = 64;
 
 constexpr double kMinSigmas = 5;
 /// A scale is left alone if the first samples show less than this.
@@ -71,6 +76,14 @@ std::optional<TieReview::Objection> TieReview::conclude(int64_t judged, const No
     subjects.push_back({output, &Sample::want, differing});
     if (basis.is_source) subjects.push_back({output, &Sample::got, differing});
   }
+  for (Subject& subject : subjects) {
+    if (std::optional<Objection> objection = basis.narrow_epsilon > 0 ? std::nullopt : test_remainders(subject))
+      return objection;
+    std::erase_if(subject.samples, [&](const Sample* each) {
+      return !lie_apart(each->got[subject.output], each->want[subject.output]);
+    });
+  }
+  std::erase_if(subjects, [](const Subject& subject) { return subject.samples.empty(); });
   if (basis.narrow_epsilon > 0) return test_narrow(std::move(subjects), basis);
   std::vector<Subject> widespread = subjects;
   std::erase_if(widespread,
@@ -78,6 +91,27 @@ std::optional<TieReview::Objection> TieReview::conclude(int64_t judged, const No
   if (std::optional<Objection> objection = test_gains(widespread, basis)) return objection;
   for (const Subject& subject : subjects) {
     if (std::optional<Objection> objection = test_coincidence(subject, judged)) return objection;
+  }
+  return std::nullopt;
+}
+
+std::optional<TieReview::Objection> TieReview::test_remainders(const Subject& subject) {
+  for (Sample* sample : subject.samples) {
+    Measurement& measurement = sample->measurement;
+    // A quantized output may take steps that no run did.
+    if (!is_float(sample->want[subject.output].dtype()) || !measurement.measured().last_roundings.empty()) break;
+    const Tensor excerpt = subject.excerpt(*sample);
+    measurement.refine();
+    Remainder remainder = Remainder::of(measurement, subject.output, excerpt);
+    while (remainder.over_typical > kMaxRemainder && measurement.runs() < kRunsForRemainder) {
+      measurement.double_runs();
+      remainder = Remainder::of(measurement, subject.output, excerpt);
+    }
+    if (remainder.over_largest <= kMaxRemainder) continue;
+    return objection_to({subject.output, subject.side, {sample}},
+                        fmt::format("differs, and ties do not explain it: beside all that they do, {:.0f} times the "
+                                    "rounding noise is left (RMS)",
+                                    remainder.over_typical));
   }
   return std::nullopt;
 }

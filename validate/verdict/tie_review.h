@@ -49,6 +49,7 @@ class TieReview {
 
   static Objection objection_to(const Subject& subject, std::string finding);
   static Objection systematic(const Subject& subject, const std::string& how);
+  static std::optional<Objection> test_remainders(const Subject& subject);
   std::optional<Objection> test_coincidence(const Subject& subject, int64_t judged);
   std::optional<Objection> test_narrow(std::vector<Subject> subjects, const NoiseBasis& basis);
   std::optional<Objection> test_gains(const std::vector<Subject>& subjects, const NoiseBasis& basis);
