@@ -4,6 +4,7 @@
 #include <new>
 
 #include "core/parallel.h"
+#include "core/recycling.h"
 #include "core/tensor.h"
 
 #ifdef ASSAY_SANITIZE
@@ -56,7 +57,7 @@ thread_local ScratchStack scratch_stack;
 std::shared_ptr<std::byte> allocate_bytes(size_t size) {
   std::shared_ptr<std::byte[]> block;
   try {
-    block = std::make_shared_for_overwrite<std::byte[]>(size + kCacheLine - 1);
+    block = Recycling::allocate(size + kCacheLine - 1);
   } catch (const std::bad_alloc&) {
     fail("out of memory: cannot allocate {} bytes", size);
   }

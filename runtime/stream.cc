@@ -3,11 +3,13 @@
 #include <exception>
 
 #include "core/parallel.h"
+#include "core/recycling.h"
 #include "runtime/program.h"
 
 namespace assay {
 
 void run_stream(FunctionRef<StreamTask()> read, std::optional<int64_t> items) {
+  const Recycling recycling;
   const int threads = available_threads();
   if (threads == 1 || items == 1) {
     while (const StreamTask task = read()) {

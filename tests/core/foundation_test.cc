@@ -6,6 +6,7 @@
 #include "core/builder.h"
 #include "core/ops/ops.h"
 #include "core/parallel.h"
+#include "core/recycling.h"
 #include "core/tensor_list.h"
 #include "tests/core/op_test.h"
 
@@ -63,6 +64,20 @@ TEST(Tensor, RefusesSizesPastTheLimits) {
   EXPECT_THROW(Tensor(DType::u8, {INT64_MAX, 2}), Error);
   EXPECT_THROW(Tensor(DType::u8, {-1}), Error);
   EXPECT_THROW(Tensor(DType::u8, Dims(33, 1)), Error);
+}
+
+TEST(Recycling, HandsOutAHugeBlockAgainOnlyOnceItIsFree) {
+  const Recycling recycling;
+  const Dims dims{int64_t{40} << 20};
+  Tensor first(DType::u8, dims);
+  first.mutable_data<uint8_t>()[1 << 20] = 77;
+  const std::byte* place = first.bytes();
+  const Tensor second(DType::u8, dims);
+  EXPECT_NE(second.bytes(), place);
+  first = {};
+  const Tensor third(DType::u8, dims);
+  ASSERT_EQ(third.bytes(), place);
+  EXPECT_EQ(third.data<uint8_t>()[1 << 20], 77);  // Fresh pages would hold zeros.
 }
 
 TEST(TensorList, EveryVersionKeepsItsElements) {
