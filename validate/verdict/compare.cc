@@ -190,15 +190,10 @@ Block errors_between(const Tensor& got, const Tensor& want, Part part) {
     return errors;
   }
   const auto ours = integers_of(got, part), theirs = integers_of(want, part);
-  for (int64_t i = 0; i < part.size; ++i)
-    errors[i] = std::abs(static_cast<double>(exact(ours[i], got.dtype()) - exact(theirs[i], want.dtype())));
-  return errors;
-}
-
-std::vector<double> errors_between(const Tensor& got, const Tensor& want) {
-  std::vector<double> errors(got.size());
-  for_each_part({0, got.size()},
-                [&](Part part) { std::ranges::copy(errors_between(got, want, part), errors.begin() + part.first); });
+  for (int64_t i = 0; i < part.size; ++i) {
+    const __int128 difference = exact(ours[i], got.dtype()) - exact(theirs[i], want.dtype());
+    errors[i] = difference == 0 ? 0 : std::abs(static_cast<double>(difference));  // That conversion is slow.
+  }
   return errors;
 }
 

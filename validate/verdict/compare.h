@@ -3,9 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "core/tensor.h"
 #include "validate/options.h"
@@ -44,7 +42,6 @@ T error_between(T got, T want) {
 }
 /// That, for some elements of two tensors of one kind and size. Integers are subtracted exactly.
 Block errors_between(const Tensor& got, const Tensor& want, Part part);
-std::vector<double> errors_between(const Tensor& got, const Tensor& want);
 
 /// What a tolerance allows beside `want`.
 inline double allowance(const Tolerance& tolerance, double want) {

@@ -166,8 +166,8 @@ void Measurement::add_result(Spread& spread, const Tensor& result, double gain, 
   const bool is_declared = measured_->declared.of_compressed || measured_->declared.precision != DType::f32;
   if (has_decisions() || is_declared) spread.excerpts.push_back(excerpt_of(result));
   if (is_flipped || !is_float(result.dtype())) {
-    const std::vector<double> errors = add_outcome(spread, result);
-    if (is_float(result.dtype())) spread.deviations.push_back(rms_of(errors));
+    const double deviation = add_outcome(spread, result);
+    if (is_float(result.dtype())) spread.deviations.push_back(deviation);
     return;
   }
   spread.norms.resize(result.size());
@@ -176,22 +176,25 @@ void Measurement::add_result(Spread& spread, const Tensor& result, double gain, 
   });
 }
 
-std::vector<double> Measurement::add_outcome(Spread& spread, const Tensor& result) {
-  std::vector<double> errors = errors_between(result, spread.truth);
+double Measurement::add_outcome(Spread& spread, const Tensor& result) {
   if (is_float(result.dtype())) {
-    spread.peaks.resize(errors.size());
-    for (size_t i = 0; i < errors.size(); ++i) {
-      if (std::isfinite(errors[i])) spread.peaks[i] = std::max(spread.peaks[i], errors[i]);
-    }
-    return errors;
+    spread.peaks.resize(result.size());
+    return sum_over_parts<Rms>(result.size(),
+                               [&](Rms& deviation, Part part) {
+                                 const Block errors = errors_between(result, spread.truth, part);
+                                 double* peaks = &spread.peaks[part.first];
+                                 for (int64_t i = 0; i < part.size; ++i)
+                                   peaks[i] = std::max(peaks[i], errors[i] <= DBL_MAX ? errors[i] : 0);
+                                 deviation.add(errors);
+                               })
+        .value();
   }
-  const int64_t moved = std::count_if(errors.begin(), errors.end(), [](double error) { return error != 0; });
-  if (moved > 0) spread.outcomes.push_back(result);
-  if (is_integer(result.dtype()) && size_of(result.dtype()) <= 2 && moved > 4 + kRestlessShare * result.size()) {
-    const auto reach = static_cast<int64_t>(*std::max_element(errors.begin(), errors.end()));
-    spread.quantized_reach = std::max(spread.quantized_reach, reach + 1);
-  }
-  return errors;
+  const Agreement moved = Agreement::of(result, spread.truth, {});
+  if (moved.exceeding > 0) spread.outcomes.push_back(result);
+  if (is_integer(result.dtype()) && size_of(result.dtype()) <= 2 &&
+      moved.exceeding > 4 + kRestlessShare * result.size())
+    spread.quantized_reach = std::max(spread.quantized_reach, static_cast<int64_t>(moved.max_error) + 1);
+  return 0;
 }
 
 std::vector<double> Measurement::noise(int output) const {

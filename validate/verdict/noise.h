@@ -67,8 +67,8 @@ class Measurement {
   void add_runs();
   void push_last_roundings();
   void add_result(Spread& spread, const Tensor& result, double gain, bool is_flipped) const;
-  /// Notes a result that ties can lead to. Returns its errors.
-  static std::vector<double> add_outcome(Spread& spread, const Tensor& result);
+  /// Notes a result that ties can lead to. Returns the RMS of its errors, if they are floats.
+  static double add_outcome(Spread& spread, const Tensor& result);
 
   MeasuredGraph* measured_;
   Tensors inputs_;

@@ -6,7 +6,6 @@
 
 #include "core/ops/ops.h"
 #include "core/signature.h"
-#include "validate/verdict/compare.h"
 #include "validate/verdict/statistics.h"
 
 namespace assay {
@@ -36,7 +35,7 @@ double isolation_of(const Tensor& gram, int64_t member) {
 
 bool may_leave_a_remainder(const Tensor& a, const Tensor& b) {
   const Tensor wanted = excerpt_of(b);
-  return rms_of(errors_between(excerpt_of(a), wanted)) > kUsualEpsilons * epsilon_of(wanted);
+  return rms_of(compute(op::kSub, {excerpt_of(a), wanted}).to_vector<double>()) > kUsualEpsilons * epsilon_of(wanted);
 }
 
 Remainder Remainder::of(const Measurement& measurement, int output, const Tensor& excerpt) {

@@ -306,13 +306,20 @@ class FloatRuling {
 
 Ruling rule_on_integers(const Tensor& got, const Tensor& want, Measurement& measurement, int output) {
   if (measurement.has_decisions()) measurement.refine();
-  const std::vector<double> errors = errors_between(got, want);
   Ruling ruling{.finding = "differs, and no tie within rounding noise explains it"};
-  for (int64_t i = 0; i < got.size(); ++i) {
-    const auto is_possible = [&](const Tensor& side) { return measurement.may_be(output, i, side.at<int64_t>(i)); };
-    if (errors[i] == 0 || (measurement.has_ties() && is_possible(got) && is_possible(want))) continue;
-    if (ruling.differing++ == 0 || errors[i] > errors[ruling.worst]) ruling.worst = i;
-  }
+  double largest = 0;
+  for_each_part({0, got.size()}, [&](Part part) {
+    const Block errors = errors_between(got, want, part);
+    for (int64_t i = 0, element = part.first; i < part.size; ++i, ++element) {
+      const auto is_possible = [&](const Tensor& side) {
+        return measurement.may_be(output, element, side.at<int64_t>(element));
+      };
+      if (errors[i] == 0 || (measurement.has_ties() && is_possible(got) && is_possible(want))) continue;
+      ++ruling.differing;
+      if (errors[i] > largest) ruling.worst = element;
+      largest = std::max(largest, errors[i]);
+    }
+  });
   ruling.passes = ruling.differing == 0;
   return ruling;
 }
