@@ -27,7 +27,7 @@ inline Handle open_object(hid_t parent, const std::string& name) {
 
 /// What a dataset holds. Most are alike from one sample to the next.
 struct Contents {
-  auto operator<=>(const Contents&) const = default;  // NOLINT(modernize-use-nullptr): it means the 0 of an ordering.
+  auto operator<=>(const Contents&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it.
 
   Role role;
   std::string name;

@@ -86,6 +86,15 @@ def test_a_few_wrong_elements_among_millions_are_counted_and_placed(assay, tmp_p
     assert tensor == again
 
 
+@pytest.mark.parametrize(("offset", "code"), [(0, 0), (1e-4, 1)])
+def test_a_quiet_row_does_not_hide_in_the_noise_of_a_loud_sample(assay, tmp_path, offset, code):
+    save_model(tmp_path / "m.onnx", "g (float[16, 64] x, float[64, 64] w) => (float[16, 64] y) { y = MatMul(x, w) }")
+    x, w = 1000 * noise(4, 16, 64, seed=1), noise(64, 64, seed=2) / 8
+    x[1:, 0] /= 1e5
+    y = np.float32(np.float64(x) @ np.float64(w) + offset)
+    assay("check", "m.onnx", save_h5(tmp_path / "r.h5", {"inputs/x": x, "inputs/w": w, "outputs/y": y}), code=code)
+
+
 def test_a_reduced_case_fails_in_the_original_runtime_too(assay, tmp_path):
     assay("reduce", FAULTY_DEMO / "source.onnx", FAULTY_DEMO / "model.onnx", "-o", "small")
     assay("check", "small", code=1)

@@ -46,6 +46,15 @@ double total_magnitude(const Block& values) {
   return sum;
 }
 
+/// How many of the stored values these distances change in their third digit, zeros apart.
+ASSAY_FOR_EACH_ISA double count_faint(const Block& wanted, const double* distances, double factor) {
+  double count = 0;
+#pragma omp simd reduction(+ : count)
+  for (int64_t i = 0; i < wanted.size(); ++i)
+    count += (wanted[i] != 0) & (1000 * factor * distances[i] > std::abs(wanted[i])) ? 1.0 : 0.0;
+  return count;
+}
+
 /// Of errors in units of noise, and of the stored values.
 struct Sums {
   void add(const Sums& other) {
@@ -54,8 +63,9 @@ struct Sums {
     above_rms += other.above_rms;
     above_max += other.above_max;
     magnitude += other.magnitude;
+    faint += other.faint;
   }
-  double max, squares, above_rms, above_max, magnitude;
+  double max, squares, above_rms, above_max, magnitude, faint;
 };
 
 ASSAY_FOR_EACH_ISA Sums sums_of(const Block& errors, const double* inverse_noise, double rms_limit, double max_limit) {
@@ -68,7 +78,7 @@ ASSAY_FOR_EACH_ISA Sums sums_of(const Block& errors, const double* inverse_noise
     above_rms += ratio > rms_limit ? 1.0 : 0.0;
     above_max += ratio > max_limit ? 1.0 : 0.0;
   }
-  return {max, squares, above_rms, above_max, 0};
+  return {max, squares, above_rms, above_max};
 }
 
 }  // namespace
@@ -77,13 +87,16 @@ void KnownNoise::add(const Tensor& want, std::vector<double> noise) {
   if (noise.empty()) return;
   Profile& profile = measured_[want.dims()];
   lift_lucky_lows(noise, want.dims());
+  const auto all = sum_over_parts<Sums>(want.size(), [&](Sums& sums, Part part) {
+    const Block wanted(want, part);
+    sums.add({.magnitude = total_magnitude(wanted), .faint = count_faint(wanted, &noise[part.first], kRmsRatio)});
+  });
+  profile.magnitude = std::max(profile.magnitude, all.magnitude / want.size());
+  profile.faint_share = std::max(profile.faint_share, all.faint / want.size());
   const bool is_first = profile.inverse_noise.empty();
   for (size_t i = 0; i < noise.size(); ++i)
     noise[i] = std::min(is_first ? DBL_MAX : profile.inverse_noise[i], 1 / noise[i]);
   profile.inverse_noise = std::move(noise);
-  double magnitude = 0;
-  for_each_part({0, want.size()}, [&](Part part) { magnitude += total_magnitude({want, part}); });
-  profile.magnitude = std::max(profile.magnitude, magnitude / want.size());
   derived_ = {};
 }
 
@@ -101,7 +114,8 @@ const KnownNoise::Profile* KnownNoise::find(const Dims& dims) {
     }
     const Tensor pooled = compute(
         op::kReduceMean, {Tensor::of(known_dims, profile.inverse_noise), Tensor::i64s(varying)}, {{"keep_dims", true}});
-    derived_ = {compute(op::kBroadcast, {pooled, Tensor::i64s(dims)}).to_vector<double>(), profile.magnitude};
+    derived_ = {compute(op::kBroadcast, {pooled, Tensor::i64s(dims)}).to_vector<double>(), profile.magnitude,
+                profile.faint_share};
     derived_dims_ = dims;
     return &derived_;
   }
@@ -114,15 +128,19 @@ std::optional<int64_t> KnownNoise::count_unexplained(const Dims& dims, const Exc
   const int64_t count = excess.sample.size;
   const double rms_limit = margin * kRmsRatio, max_limit = margin * kMaxRatio * growth_of_largest(count);
   const auto all = sum_over_parts<Sums>(count, [&](Sums& sums, Part part) {
-    const Block wanted = excess.wanted(part);
-    sums.add(sums_of(excess.errors(part, wanted), &profile->inverse_noise[part.first], rms_limit, max_limit));
-    sums.magnitude += total_magnitude(wanted);
+    const Block wanted = excess.wanted(part), errors = excess.errors(part, wanted);
+    sums.add(sums_of(errors, &profile->inverse_noise[part.first], rms_limit, max_limit));
+    sums.add({.magnitude = total_magnitude(wanted), .faint = count_faint(wanted, errors.begin(), 1)});
   });
   // A sample that is much smaller than those measured must not hide in their noise.
   const double magnitude = 4 * all.magnitude / count;
   const double share = magnitude < profile->magnitude ? magnitude / profile->magnitude : 1;
   const bool has_small_rms = std::sqrt(all.squares / count) <= share * rms_limit;
-  if (has_small_rms && all.max <= share * max_limit) return 0;
+  if (has_small_rms && all.max <= share * max_limit) {
+    // Nor must a part of it, such as a silent frame where those had a loud one.
+    constexpr double kFaintByChance = 8;
+    return all.faint > kFaintByChance + 2 * margin * profile->faint_share * count ? static_cast<int64_t>(all.faint) : 0;
+  }
   return std::max<int64_t>(1, has_small_rms ? all.above_max : all.above_rms);
 }
 

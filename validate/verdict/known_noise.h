@@ -22,7 +22,8 @@ class KnownNoise {
  private:
   struct Profile {
     std::vector<double> inverse_noise;
-    double magnitude = 0;  // Of the largest measured sample.
+    double magnitude = 0;    // Of the largest measured sample.
+    double faint_share = 0;  // The most elements of one that noise can change in their third digit.
   };
   const Profile* find(const Dims& dims);
 
