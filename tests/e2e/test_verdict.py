@@ -95,6 +95,24 @@ def test_a_quiet_row_does_not_hide_in_the_noise_of_a_loud_sample(assay, tmp_path
     assay("check", "m.onnx", save_h5(tmp_path / "r.h5", {"inputs/x": x, "inputs/w": w, "outputs/y": y}), code=code)
 
 
+@pytest.mark.parametrize(("gain", "code"), [(1, 0), (1.02, 1)])
+def test_declared_f16_rounds_copies_and_loses_tiny_values(assay, tmp_path, gain, code):
+    """As a decoder passes its cache on, and as MiniLM's last LayerNorm has gains of 1e-30."""
+    save_model(
+        tmp_path / "m.onnx",
+        """g (float[64] past, float[64] x, float[64] w) => (float[128] y) {
+             new = Mul(x, w)
+             y = Concat<axis = 0>(past, new)
+           }""",
+    )
+    past, x, w = noise(3, 64, seed=1)
+    w[:8] = 1e-30
+    y = np.concatenate([np.float16(gain * past), np.float16(x) * np.float16(w)])
+    np.savez(tmp_path / "r.npz", past=past, x=x, w=w, y=np.float32(y))
+    assay("check", "m.onnx", "r.npz", code=1)
+    assay("check", "m.onnx", "r.npz", "--precision", "f16", code=code)
+
+
 def test_a_reduced_case_fails_in_the_original_runtime_too(assay, tmp_path):
     assay("reduce", FAULTY_DEMO / "source.onnx", FAULTY_DEMO / "model.onnx", "-o", "small")
     assay("check", "small", code=1)

@@ -39,6 +39,16 @@ ASSAY_FOR_EACH_ISA void add_to_norms(const Block& errors, double share, double* 
   }
 }
 
+/// Jitter leaves copies alone and never underflows, but a narrow type rounds those too, and loses what is tiny.
+void allow_one_rounding(const Tensor& truth, const FloatFormat& format, std::vector<double>& noise) {
+  in_parallel_parts(truth.size(), [&](Part part) {
+    for (double* element = &noise[part.first]; const double value : Block(truth, part)) {
+      *element = std::max({*element, format.ulp(std::isfinite(value) ? value : 0) / 4, format.tiny});
+      ++element;
+    }
+  });
+}
+
 struct RunResult {
   Tensors outputs;  // Empty if the run failed: a tie took it somewhere that the model rejects.
   uint64_t decisions = 0;
@@ -82,7 +92,7 @@ Measurement::Measurement(MeasuredGraph& measured, Tensors inputs)
   add_runs();
 }
 
-const Measurement& Measurement::in_f16() {
+Measurement& Measurement::in_f16() {
   if (in_f16_) return *in_f16_;
   Measurement other = *this;
   other.declared_.precision = DType::f16;
@@ -202,6 +212,7 @@ std::vector<double> Measurement::noise(int output) const {
   std::vector<double> noise(spread.truth.size());
   const double share = 1 / std::sqrt(std::max(steady_runs_, 1));
   for (size_t i = 0; i < spread.norms.size(); ++i) noise[i] = spread.norms[i] * share;
+  if (declared_.precision != DType::f32) allow_one_rounding(spread.truth, FloatFormat::of(declared_.precision), noise);
   if (spread.peaks.empty()) return noise;
   // Where ties move most of a row or of a column, an element that they barely moved was only lucky.
   const size_t width = spread.truth.rank() > 0 ? spread.truth.dim(-1) : 1, height = noise.size() / width;

@@ -24,11 +24,11 @@ class Measurement {
   /// As many runs again, to see the rarer ways in which ties are broken.
   void double_runs();
   /// Another measurement of the same sample, as if operands and results were rounded to f16. It is made once.
-  const Measurement& in_f16();
+  Measurement& in_f16();
 
   /// The f64 result, flattened if it is a list.
   const Tensor& truth(int output) const { return outputs_[output].truth; }
-  /// The spread of the runs around the truth, per element. It has no floor.
+  /// The spread of the runs around the truth, per element. Only a declared precision gives it a floor.
   std::vector<double> noise(int output) const;
   /// The RMS of that spread over the runs that broke no tie.
   double steady_deviation(int output) const;

@@ -285,8 +285,12 @@ class FloatRuling {
   }
 
   std::string precision_hint() const {
-    constexpr double kOneLayerOfMany = 0.03, kAllInF16 = 1.6, kAllInBf16 = 8 * kCoarseLimits.rms;
-    const double ratio = ratios_of(&FloatRuling::errors, noise_of(measurement_.in_f16())).rms();
+    constexpr double kOneLayerOfMany = 0.03, kAllInF16 = 2, kAllInBf16 = 8 * kCoarseLimits.rms;
+    Measurement& in_f16 = measurement_.in_f16();
+    const auto rms_ratio = [&] { return ratios_of(&FloatRuling::errors, noise_of(in_f16)).rms(); };
+    // Four runs can make f16 look like bf16, which would allow eight times as much.
+    if (const double rough = rms_ratio(); rough >= kAllInF16 && rough < 2 * kCoarseLimits.rms) in_f16.refine();
+    const double ratio = rms_ratio();
     if (ratio < kOneLayerOfMany || ratio > kAllInBf16) return {};
     const DType fit = ratio < kAllInF16 ? DType::f16 : DType::bf16;
     return fmt::format("; its size fits rounding to {0}: if that is intended, pass --precision {0}", fit);
