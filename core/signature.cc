@@ -5,6 +5,8 @@
 #include <mutex>
 #include <tuple>
 
+#include "core/kernels/row_kernel.h"
+
 namespace assay {
 namespace {
 
@@ -66,8 +68,7 @@ Kernel prepare_widened(const Signature& narrow) {
     const std::vector<Tensor> results = call(kernel, outputs, addresses_of(arguments));
     for (size_t i = 0; i < out.size(); ++i) {
       if (outputs[i].type.is_static()) {
-        convert_elements(results[i].bytes(), results[i].dtype(), out[i]->mutable_bytes(), output_types[i],
-                         out[i]->size());
+        cast_row(results[i].dtype(), output_types[i])(results[i].bytes(), out[i]->mutable_bytes(), out[i]->size());
       } else {
         *out[i] = results[i].cast(output_types[i]);
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/kernels/row_kernel.h"
 #include "core/limits.h"
 #include "core/parallel.h"
 #include "core/tensor_list.h"
@@ -115,9 +116,9 @@ Tensor Tensor::cast(DType dtype) const {
   if (dtype == dtype_) return *this;
   if (is_list_) return cast_list(list(), dtype);
   Tensor result(dtype, dims_);
-  parallel_for(size_, 0.5, [&](int64_t begin, int64_t end) {
-    convert_elements(data_ + begin * size_of(dtype_), dtype_, result.data_ + begin * size_of(dtype), dtype,
-                     end - begin);
+  const RowKernel convert = cast_row(dtype_, dtype);
+  parallel_for(size_, convert.nanoseconds, [&](int64_t begin, int64_t end) {
+    convert(data_ + begin * size_of(dtype_), result.data_ + begin * size_of(dtype), end - begin);
   });
   return result;
 }

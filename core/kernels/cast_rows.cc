@@ -32,6 +32,8 @@ HWY_INLINE auto convert_vector(D d, hn::Vec<hn::Rebind<Stored<From>, D>> v) {
     return convert_vector<To, int32_t>(d, hn::Min(hn::PromoteTo(integers, v), hn::Set(integers, 1)));
   } else if constexpr (sizeof(From) == 1) {
     return convert_vector<To, int32_t>(d, hn::PromoteTo(integers, v));
+  } else if constexpr (sizeof(From) == 2 && sizeof(To) == 8) {
+    return convert_vector<To, float>(d, hn::PromoteTo(hn::Rebind<float, D>(), v));
   } else if constexpr (std::is_same_v<From, float> && std::is_integral_v<To>) {
     return convert_vector<To, int32_t>(d, hn::ConvertTo(integers, hn::IfThenZeroElse(hn::IsNaN(v), v)));
   } else if constexpr (sizeof(To) == 1) {
@@ -83,7 +85,7 @@ RowKernel::Loop find_cast_loop(DType from, DType to) {
   if (from == DType::i8) return loop_among<int8_t, int32_t, float>(to);
   if (from == DType::u8) return loop_among<uint8_t, int32_t, float>(to);
   if (from == DType::i32) return loop_among<int32_t, int8_t, uint8_t, float, double>(to);
-  if (from == DType::f16) return loop_among<hwy::float16_t, float>(to);
+  if (from == DType::f16) return loop_among<hwy::float16_t, float, double>(to);
   if (from == DType::f32) return loop_among<float, int8_t, uint8_t, int32_t, hwy::float16_t, double>(to);
   return from == DType::f64 ? loop_among<double, float>(to) : nullptr;
 }

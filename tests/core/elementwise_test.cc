@@ -110,7 +110,10 @@ TEST(Elementwise, VectorCastsAgreeWithTheScalarConversion) {
     for (int pair = 0; pair < kDTypeCount * kDTypeCount; ++pair) {
       const auto from = static_cast<DType>(pair / kDTypeCount), to = static_cast<DType>(pair % kDTypeCount);
       const Tensor x = values.cast(from);
-      EXPECT_TRUE(is_identical(compute(op::kCast, {x}, {{"to", to}}), x.cast(to))) << to_string(from);
+      Tensor scalar(to, x.dims());
+      convert_elements(x.bytes(), from, scalar.mutable_bytes(), to, x.size());
+      EXPECT_TRUE(is_identical(compute(op::kCast, {x}, {{"to", to}}), scalar)) << to_string(from);
+      EXPECT_TRUE(is_identical(x.cast(to), scalar)) << to_string(from);
     }
   });
 }
