@@ -50,8 +50,10 @@ double total_magnitude(const Block& values) {
 ASSAY_FOR_EACH_ISA double count_faint(const Block& wanted, const double* distances, double factor) {
   double count = 0;
 #pragma omp simd reduction(+ : count)
-  for (int64_t i = 0; i < wanted.size(); ++i)
-    count += (wanted[i] != 0) & (1000 * factor * distances[i] > std::abs(wanted[i])) ? 1.0 : 0.0;
+  for (int64_t i = 0; i < wanted.size(); ++i) {
+    const double magnitude = wanted[i] == 0 ? INFINITY : std::abs(wanted[i]);
+    count += 1000 * factor * distances[i] > magnitude ? 1.0 : 0.0;
+  }
   return count;
 }
 
