@@ -9,7 +9,6 @@ namespace {
 /// A scale or zero point, shaped to broadcast to x: one for all, one for each position of an axis, or for each block.
 Value* spread(Call& call, int position) {
   const int64_t axis = call.integer("axis", 1), block = call.integer("block_size", 0);
-  if (!call.has_input(position)) return nullptr;
   const Expr x = call.input(0), parameter = call.input(position);
   if (parameter->shape().element_count().is(1)) return call.b.as_scalar(parameter);
   if (block > 0) return gather(parameter, call(iota(call.b, x.dim(axis))) / block, axis);
@@ -17,9 +16,11 @@ Value* spread(Call& call, int position) {
   return along_axis(call.b, parameter, axis, x->rank());
 }
 
+Value* zero_point_of(Call& call) { return call.has_input(2) ? spread(call, 2) : nullptr; }
+
 Value* import_quantize(Call& call) {
   call.ignore({"saturate"});  // For 8-bit floats.
-  Value *scale = spread(call, 1), *zero_point = spread(call, 2);
+  Value *scale = spread(call, 1), *zero_point = zero_point_of(call);
   const DType precision = call.dtype("precision", scale->dtype());
   return quantize(call.input(0).cast(precision), call.b.cast(scale, precision), zero_point,
                   call.dtype("output_dtype", zero_point ? zero_point->dtype() : DType::u8));
@@ -28,7 +29,7 @@ Value* import_quantize(Call& call) {
 Value* import_dequantize(Call& call) {
   Value* scale = spread(call, 1);
   const DType dtype = call.dtype("output_dtype", scale->dtype());
-  return dequantize(call.input(0), as_real(call.b, scale), spread(call, 2)).cast(dtype);
+  return dequantize(call.input(0), as_real(call.b, scale), zero_point_of(call)).cast(dtype);
 }
 
 Values import_dynamic_quantize(Call& call) {
