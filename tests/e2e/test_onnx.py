@@ -267,3 +267,19 @@ def test_weights_past_two_gigabytes_go_beside_the_model(assay, tmp_path):
     np.savez(tmp_path / "reference.npz", i=[-1, 0], y=np.float32([np.arange(256), np.zeros(256)]))
     assay("check", "model.onnx", "reference.npz", "--no-cache")
     (tmp_path / "model.onnx.data").unlink()
+
+
+def test_an_op_without_a_required_input_is_an_error(assay, tmp_path):
+    opset = 21
+    names = {schema.name for schema in onnx.defs.get_all_schemas_with_history() if schema.since_version <= opset}
+    schemas = [onnx.defs.get_schema(name, opset) for name in sorted(names) if onnx.defs.has(name, opset)]
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, 2]) for name in "xy")
+    for schema in schemas:
+        if schema.min_input < 2 or schema.name == "LayerNormalization":  # Its scale is taken to be 1.
+            continue
+        node = onnx.helper.make_node(schema.name, ["x"] * (schema.min_input - 1), ["y"])
+        graph = onnx.helper.make_graph([node], "g", [x], [y])
+        onnx.save(
+            onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)]), tmp_path / "m.onnx"
+        )
+        assert schema.name in assay("run", "m.onnx", "-o", "r.h5", code=2).stderr
