@@ -65,6 +65,7 @@ Expr inverse_root_mean_square(Expr x, const Dims& axes, double epsilon) {
 Values import_layer_norm(Call& call) {
   const int64_t axis = call.integer("axis", -1);
   const double epsilon = epsilon_of(call);
+  if (!call.has_input(1)) fail("input 1, the scale, is missing");
   Value* normal = call.b.add(op::kLayerNorm, call.inputs(), {{"axis", axis}, {"epsilon", epsilon}});
   if (!call.wants_output(1) && !call.wants_output(2)) return {normal};
 

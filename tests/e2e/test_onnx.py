@@ -275,7 +275,7 @@ def test_an_op_without_a_required_input_is_an_error(assay, tmp_path):
     schemas = [onnx.defs.get_schema(name, opset) for name in sorted(names) if onnx.defs.has(name, opset)]
     x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, 2]) for name in "xy")
     for schema in schemas:
-        if schema.min_input < 2 or schema.name == "LayerNormalization":  # Its scale is taken to be 1.
+        if schema.min_input < 2:
             continue
         node = onnx.helper.make_node(schema.name, ["x"] * (schema.min_input - 1), ["y"])
         graph = onnx.helper.make_graph([node], "g", [x], [y])
